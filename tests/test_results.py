@@ -177,6 +177,6 @@ def test_a_file_cannot_name_code_outside_the_library(saved, tmp_path):
 
 def test_a_file_in_format_version_1_still_loads():
     """Never write this file again: if it stops loading, so do users' files."""
-    loaded = audiobayes.load(Path(__file__).parent / "data" / "denoised_version_1.nc")
+    loaded = audiobayes.load(Path(__file__).parent / "data" / "version_1" / "denoised.nc")
     assert loaded.rate == 4000 and loaded.speech.shape == (400,) and len(loaded.fit.objective) == 3
     np.testing.assert_allclose(loaded.apply(loaded.audio), loaded.speech, atol=1e-4)
