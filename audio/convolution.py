@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +44,14 @@ class Mixer:
     colour: Float[Array, "sources bands"] | None
     transforms: tuple[LappedTransform, ...] = field(metadata={"static": True})
     group_sizes: tuple[int, ...] = field(metadata={"static": True})
+
+    @classmethod
+    def of(
+        cls, filters: Float[Array, "sources taps channels"], transforms: Sequence[LappedTransform], shapes: Sequence[Any]
+    ) -> "Mixer":
+        """For coefficients of these `shapes`, with no colour."""
+        responses = jnp.fft.rfft(jnp.swapaxes(filters, 1, 2), shapes[0][-1] * transforms[0].hop)
+        return cls(responses, None, tuple(transforms), tuple(shape[1] for shape in shapes))
 
     @property
     def period(self) -> int:

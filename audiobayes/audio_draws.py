@@ -12,7 +12,7 @@ from audiobayes.audio.framing import Framing
 
 if TYPE_CHECKING:
     from audiobayes.inference.driver import Fit
-    from audiobayes.inference.export import Axes
+    from audiobayes.inference.diagnostics.export import Axes
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class AudioSampler:
 
     @property
     def axes(self) -> "Axes":
-        from audiobayes.inference.export import Axes
+        from audiobayes.inference.diagnostics.export import Axes
 
         return Axes.of(self.framing.stft, len(self.framing.sounding))
 

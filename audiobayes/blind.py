@@ -14,7 +14,7 @@ from audiobayes.audio.stft import STFT
 from audiobayes.audio_draws import AudioSampler
 from audiobayes.blind_guess import blind_guess, strongest_directions
 from audiobayes.inference.driver import fit
-from audiobayes.inference.impulse_e_step import ImpulseEStep, ImpulseState
+from audiobayes.inference.impulses.e_step import ImpulseEStep, ImpulseState
 from audiobayes.inference.program import Program, Values
 from audiobayes.inputs import as_audio, check_sources
 from audiobayes.models.blind import BlindClip, multichannel_nmf

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Complex, Float
 from audiobayes.audio.grids import smooth
 from audiobayes.audio.permutations import align, band_means, reorder, triangles
 from audiobayes.models.blind import BlindClip
-from audiobayes.models.outer_products import OuterProducts
+from audiobayes.models.distributions.outer_products import OuterProducts
 
 type Spectrum = Complex[np.ndarray, "frequencies frames channels"]
 type PerSource = Float[Array, "frequencies sources frames"]

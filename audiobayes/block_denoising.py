@@ -14,7 +14,7 @@ from audiobayes.audio.blocks import Block, Loudest, Recording, cut, gather, join
 from audiobayes.audio.labels import Span
 from audiobayes.channel_denoising import denoise_around_faults
 from audiobayes.denoised import Denoised
-from audiobayes.inference.export import Axes
+from audiobayes.inference.diagnostics.export import Axes
 from audiobayes.inputs import as_audio, as_spans
 from audiobayes.report import TITLE, call_text, write_report
 

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from audiobayes.audio.framing import Framing
 from audiobayes.audio_draws import AudioSampler, check_count, credible_band
 from audiobayes.inference.driver import Fit
-from audiobayes.inference.export import Axes
-from audiobayes.inference.impulse_e_step import ImpulseEStep
+from audiobayes.inference.diagnostics.export import Axes
+from audiobayes.inference.impulses.e_step import ImpulseEStep
 from audiobayes.inputs import as_audio
 from audiobayes.notebook_view import players
 from audiobayes.report import TITLE, write_report

@@ -15,8 +15,8 @@ from audiobayes.block_denoising import in_blocks
 from audiobayes.denoised import Denoised
 from audiobayes.first_guess import first_guess
 from audiobayes.inference.driver import fit, starts_at_random
-from audiobayes.inference.impulse_e_step import ImpulseEStep
-from audiobayes.inference.warm_up import NoImpulses
+from audiobayes.inference.impulses.e_step import ImpulseEStep
+from audiobayes.inference.impulses.warm_up import NoImpulses
 from audiobayes.inputs import as_audio, as_spans
 from audiobayes.models.clip import Clip
 from audiobayes.models.denoising import ARC_ALPHA, arc, gevd, guided, mwf

@@ -16,10 +16,10 @@ from audiobayes.audio.grids import smooth
 from audiobayes.audio.labels import Span
 from audiobayes.audio.stft import STFT
 from audiobayes.models.clip import Clip
-from audiobayes.models.complex_gaussian import diagonalise
+from audiobayes.models.distributions.complex_gaussian import diagonalise
 from audiobayes.models.impulses import stable
-from audiobayes.models.log_grid import LOG_GRID, log_masses
-from audiobayes.models.outer_products import OuterProducts, regularise
+from audiobayes.models.distributions.log_grid import LOG_GRID, log_masses
+from audiobayes.models.distributions.outer_products import OuterProducts, regularise
 from audiobayes.speech_prior import SpeechPrior
 
 type Spectrum = Complex[np.ndarray, "frequencies frames channels"]

@@ -13,14 +13,14 @@ from scipy import fft
 from audiobayes.audio.convolution import Coefficients, Mixer, period_for
 from audiobayes.audio.lapped import MDCT, OFSTFT, LappedTransform
 from audiobayes.audio.stft import STFT
-from audiobayes.inference.convolutive_mean_field import ConvolutiveMeanField
+from audiobayes.inference.convolutive.mean_field import ConvolutiveMeanField
 from audiobayes.inference.driver import Fit, fit
 from audiobayes.inference.e_step import EStep
-from audiobayes.inference.expectation_propagation import ExpectationPropagation
-from audiobayes.inference.narrowband import Narrowband
+from audiobayes.inference.convolutive.expectation_propagation import ExpectationPropagation
+from audiobayes.inference.convolutive.narrowband import Narrowband
 from audiobayes.inference.program import Program, Values
-from audiobayes.inference.source_draws import draw_sources, fitted_problem
-from audiobayes.inference.sparse_mode import SparseMode
+from audiobayes.inference.convolutive.posterior import draw_sources, fitted_problem
+from audiobayes.inference.convolutive.sparse_mode import SparseMode
 from audiobayes.models.convolutive import gaussian_sources, sparse_sources, student_sources
 from audiobayes.models.narrowband import narrowband_sources
 from audiobayes.separation import Images, Separated, Sources

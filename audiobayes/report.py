@@ -125,7 +125,7 @@ def _spectrograms(result: Any) -> str:
 
 def _impulses(result: Any) -> str:
     from audiobayes import plots
-    from audiobayes.inference.verdicts import verdict
+    from audiobayes.inference.diagnostics.verdicts import verdict
 
     if getattr(getattr(getattr(result.fit, "e_step", None), "found", None), "impulse", None) is None:
         return _text("This model has no impulses to sample, so there is no map and there are no chains to judge.")

@@ -9,9 +9,9 @@ from audiobayes.audio.framing import Framing
 from audiobayes.audio.stft import STFT
 from audiobayes.audio_draws import AudioSampler
 from audiobayes.denoised import Denoised
-from audiobayes.inference.archive import Archive
+from audiobayes.inference.saving.archive import Archive
 from audiobayes.inference.driver import Fit
-from audiobayes.inference.saved_fits import decode_fit, encode_fit, vocabulary
+from audiobayes.inference.saving.fits import decode_fit, encode_fit, vocabulary
 from audiobayes.separation import Separated
 
 # Files hold these names and their classes' field names, so neither may change without a new format version.

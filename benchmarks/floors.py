@@ -12,7 +12,7 @@ import numpy as np
 import audiobayes
 from audiobayes.examples import convolutive_mixture, noisy_scene
 from audiobayes.inference import ExpectationPropagation, Quadrature, fit
-from audiobayes.models.log_grid import LOG_GRID
+from audiobayes.models.distributions.log_grid import LOG_GRID
 
 RNG = np.random.default_rng(0)
 

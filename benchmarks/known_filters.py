@@ -14,9 +14,9 @@ from scipy import signal
 from slides import image_sdr, line_ups, record
 
 import audiobayes
-from audiobayes.inference.convolutive_mean_field import ConvolutiveMeanField
+from audiobayes.inference.convolutive.mean_field import ConvolutiveMeanField
 from audiobayes.inference.driver import fit
-from audiobayes.inference.source_draws import draw_sources
+from audiobayes.inference.convolutive.posterior import draw_sources
 
 app = typer.Typer()
 METHODS = ("expectation-propagation", "mean-field")

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree, Scalar
 
+from audiobayes.inference.posterior import Posterior
 from audiobayes.inference.program import Program, Values
 
 
@@ -14,8 +16,11 @@ from audiobayes.inference.program import Program, Values
 class EStep(ABC):
     """An engine: settings only, as a frozen dataclass. What changes between iterations is its `state`, any pytree.
 
-    Every method but `prepare` runs under `jit`, and reads the model through `program.trace(params)`.
+    Every method but `prepare` and `explain` runs under `jit`, and reads the model through `program.trace(params)`.
     """
+
+    posterior: ClassVar[type[Posterior]] = Posterior  # what turns the last state into sources, draws and chains
+    is_random: ClassVar[bool] = False  # whether the objective has Monte Carlo noise
 
     power: float | None = None  # of the multiplicative update; by default the largest that is safe
     repeats: int = 1  # multiplicative updates after each E-step
@@ -25,7 +30,18 @@ class EStep(ABC):
 
     @abstractmethod
     def prepare(self, program: Program, params: Values) -> Self:
-        """Return a copy that knows the model's sites, or raise `UnsupportedModel`. Runs once per model and shape."""
+        """Return a copy that knows the model's sites, or raise `UnsupportedModel`."""
+
+    def reading(self, program: Program, start: Values, values: Values) -> dict[str, Array]:
+        """The log density of each element of the sites whose maths the engine takes over, as the engine sees it.
+
+        `start` holds the parameters that `init` would get. Before a fit, this is compared with the model's own density.
+        """
+        return {}
+
+    def explain(self, program: Program) -> dict[str, tuple[str, str]]:
+        """For `fit.plan`: what serves each latent site, and why."""
+        return dict.fromkeys(program.latents, (type(self).__name__, "it is the engine that was named"))
 
     @abstractmethod
     def init(self, program: Program, params: Values, key: PRNGKeyArray) -> Any:
@@ -39,13 +55,26 @@ class EStep(ABC):
     def objective(self, program: Program, params: Values, state: Any) -> Scalar:
         """The log-likelihood, or a bound on it, as a differentiable function of `params`."""
 
-    @abstractmethod
-    def variances(self, program: Program, params: Values) -> tuple[PyTree, PyTree]:
-        """The model's variances, and everything else through which `params` reach the objective."""
+    def partial_objective(self, program: Program, params: Values, state: Any, names: tuple[str, ...]) -> Scalar:
+        """The same, but free to leave out terms that do not involve the named parameters."""
+        return self.objective(program, params, state)
 
-    @abstractmethod
+    def variances(self, program: Program, params: Values) -> tuple[PyTree, PyTree]:
+        """The model's variances, and everything else through which `params` reach the objective.
+
+        With no variances, the parameters take gradient steps.
+        """
+        return (), ()
+
     def gradient_parts(self, program: Program, params: Values, state: Any) -> tuple[PyTree, PyTree]:
         """`(negative, positive)`, both 0 or more. The objective's gradient in the variances: `negative - positive`."""
+        return (), ()
+
+    def pull_back(self, program: Program, params: Values, state: Any, names: tuple[str, ...]) -> tuple[Values, Values]:
+        """Those two parts of the gradient, carried back through the model to the named parameters."""
+        _, back = jax.vjp(lambda moved: self.variances(program, params | moved)[0], {n: params[n] for n in names})
+        negative, positive = self.gradient_parts(program, params, state)
+        return back(negative)[0], back(positive)[0]
 
     def closed_form(self, program: Program, params: Values, state: Any) -> Values:
         """New values for the `owned` parameters."""
@@ -54,3 +83,11 @@ class EStep(ABC):
     def converged(self, state: Any) -> Bool[Array, ""]:
         """Whether to stop before the iterations run out."""
         return jnp.array(False)
+
+    def learned(self, state: Any) -> PyTree:
+        """What a random engine tunes beside the model's parameters. It too must stop drifting before a fit ends."""
+        return ()
+
+    def kept(self, state: Any) -> Any:
+        """The last state, without whatever only the iterations needed."""
+        return state

@@ -1,34 +1,40 @@
 """The M-step: closed forms where a distribution has them, multiplicative updates where valid, else gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Scalar
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Scalar
 from numpyro.distributions import biject_to, constraints
 
+from audiobayes.inference.ascent import Curvature, climb
 from audiobayes.inference.e_step import EStep
-from audiobayes.inference.program import Program, Site, Values
+from audiobayes.inference.program import Program, Values
+from audiobayes.inference.tracing.sites import constraint_of
 
 TINY = 1e-30
 SMALLEST = 1e-15  # a parameter that reached zero could never leave it
-LEARNING_RATE = 0.1
+GRADIENT_STEPS = 6  # at most, in one M-step
+NEGLIGIBLE = 1e-3  # nats
 
 
 @dataclass(frozen=True)
 class MStep:
     """Which update each parameter takes. Each kind raises the objective in turn, under the same posterior."""
 
-    multiplicative: tuple[str, ...]
-    power: float
-    gradient: tuple[str, ...]
-    has_prior: bool
+    multiplicative: tuple[str, ...] = ()
+    power: float = 0.5
+    gradient: tuple[str, ...] = ()
+    has_prior: bool = False
 
-    def init(self, program: Program, params: Values) -> Any:
-        return _optimiser().init(self._unconstrain(program, params)[0]) if self.gradient else None
+    def init(self, program: Program, params: Values) -> Curvature | None:
+        if not self.gradient:
+            return None
+        return Curvature.unknown(ravel_pytree(unconstrain(program, params, self.gradient)[0])[0])
 
     def step(self, e_step: EStep, program: Program, params: Values, state: Any, memory: Any) -> tuple[Values, Any]:
         params = params | e_step.closed_form(program, params, state)
@@ -40,8 +46,7 @@ class MStep:
     def _multiply(self, e_step: EStep, program: Program, params: Values, state: Any) -> Values:
         """`theta *= (negative / positive)**power`, with both parts of the gradient pulled back through the model."""
         old = {name: params[name] for name in self.multiplicative}
-        _, pull_back = jax.vjp(lambda moved: e_step.variances(program, params | moved)[0], old)
-        (negative,), (positive,) = map(pull_back, e_step.gradient_parts(program, params, state))
+        negative, positive = e_step.pull_back(program, params, state, self.multiplicative)
 
         def update(negative: Values, positive: Values, power: float | Scalar) -> Values:
             ratios = {name: (negative[name] + TINY) / (positive[name] + TINY) for name in old}
@@ -65,27 +70,38 @@ class MStep:
         return _backtrack(lambda size: update(up, down, size * self.power), bound)
 
     def _climb(self, e_step: EStep, program: Program, params: Values, state: Any, memory: Any) -> tuple[Values, Any]:
-        """An Adam step on the unconstrained parameters, shortened until it does not lower the objective."""
-        free, constrain = self._unconstrain(program, params)
+        """A few quasi-Newton steps on the unconstrained parameters."""
+        free, constrain = unconstrain(program, params, self.gradient)
+        start, unravel = ravel_pytree(free)
 
-        def objective(free: Values) -> Scalar:
-            moved = params | constrain(free)
-            return e_step.objective(program, moved, state) + program.log_density(moved, without=e_step.sites)
+        def objective(point: Array) -> Scalar:
+            moved = params | constrain(unravel(point))
+            covered = e_step.partial_objective(program, moved, state, self.gradient)
+            return covered + program.log_density(moved, without=e_step.sites)
 
-        direction, memory = _optimiser().update(jax.grad(objective)(free), memory)
-        free = _backtrack(
-            lambda size: jax.tree.map(lambda x, d: x + size * LEARNING_RATE * d, free, direction), objective
-        )
-        return params | constrain(free), memory
-
-    def _unconstrain(self, program: Program, params: Values) -> tuple[Values, Callable[[Values], Values]]:
-        trace = program.trace(params)
-        maps = {name: biject_to(constraint_of(trace[name])) for name in self.gradient}
-        return {n: maps[n].inv(params[n]) for n in maps}, lambda free: {n: maps[n](free[n]) for n in maps}
+        point, memory = climb(objective, start, memory, GRADIENT_STEPS, NEGLIGIBLE)
+        return params | constrain(unravel(point)), memory
 
 
-def constraint_of(site: Site) -> constraints.Constraint:
-    return site["kwargs"].get("constraint", constraints.real) if site["type"] == "param" else site["fn"].support
+def unconstrain(program: Program, values: Values, names: Collection[str]) -> tuple[Values, Callable[[Values], Values]]:
+    """The named sites as real arrays that may take any value, and the way back. A complex number becomes a pair."""
+
+    def each_leaf(name: str, change: Callable[[Any, Array], Array], tree: Any, at: Values) -> Any:
+        constraint = constraint_of(program.site(name, at))
+
+        def leaf(value: Array, shape: Any) -> Array:
+            is_pair = shape.dtype.kind == "c" and constraint is constraints.real
+            return change(biject_to(constraints.complex if is_pair else constraint), value)
+
+        return jax.tree.map(leaf, tree, program.shapes[name])
+
+    def constrain(free: Values) -> Values:
+        found: Values = {}
+        for name in filter(free.__contains__, program.outline):  # in order, since a support may follow earlier sites
+            found[name] = each_leaf(name, lambda transform, value: transform(value), free[name], values | found)
+        return found
+
+    return {n: each_leaf(n, lambda transform, value: transform.inv(value), values[n], values) for n in names}, constrain
 
 
 def _slope_and_stiffness(function: Callable[[Values], Scalar], at: Values) -> tuple[Values, Values]:
@@ -103,9 +119,3 @@ def _backtrack(move: Callable[[Scalar], Values], score: Callable[[Values], Scala
         lambda size: (size > 1e-3) & ~(score(move(size)) >= start), lambda size: size / 2, jnp.ones(())
     )
     return move(jnp.where(size > 1e-3, size, 0))
-
-
-def _optimiser() -> Any:
-    import optax  # slow to import, and most models never need it
-
-    return optax.scale_by_adam(b1=0.5, b2=0.8)  # a long memory of steep first gradients would stall later steps

@@ -1,54 +1,26 @@
 """Metropolis-Hastings on the impulses: as kernels for NumPyro's `MCMC`, and as an E-step."""
 
+import contextlib
 import copy
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, PRNGKeyArray, Scalar
+from jaxtyping import Array, PRNGKeyArray, Scalar
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
-from audiobayes.inference.driver import starting_params
-from audiobayes.inference.impulse_e_step import ImpulseEStep, Nodes
-from audiobayes.inference.impulse_target import Impulses, ImpulseSites, ImpulseTarget
-from audiobayes.inference.program import Program, UnsupportedModel, Values
-from audiobayes.inference.proposals import GridProposal, PriorProposal
-
-once = jax.lax.optimization_barrier  # or the compiler would work a value out again for each of its uses
-
-
-class Chain(NamedTuple):
-    impulse: Impulses
-    log_likelihood: Impulses
-    log_ratio: Impulses  # of the prior's density to the proposal's
-    accepted: Bool[Array, "bands frames"]
-
-
-class Sampler(NamedTuple):
-    """An independence sampler that accepts or rejects each impulse on its own."""
-
-    target: ImpulseTarget
-    proposal: PriorProposal | GridProposal
-
-    def at(self, impulse: Impulses) -> Chain:
-        accepted = jnp.ones(self.target.shape, bool)
-        return Chain(impulse, self.target.log_likelihood(impulse), self.proposal.log_ratio(impulse), accepted)
-
-    def propose(self, key: PRNGKeyArray) -> Chain:
-        impulse, log_ratio = self.proposal.draw(key, self.target.shape)
-        log_likelihood = once(self.target.log_likelihood(impulse))
-        return Chain(impulse, log_likelihood, log_ratio, jnp.ones(self.target.shape, bool))
-
-    def sweep(self, key: PRNGKeyArray, chain: Chain) -> Chain:
-        proposal_key, accept_key = jax.random.split(key)
-        new = self.propose(proposal_key)
-        gain = new.log_likelihood - chain.log_likelihood + new.log_ratio - chain.log_ratio
-        accepted = once(jax.random.uniform(accept_key, self.target.shape) < jnp.exp(gain))
-        return jax.tree.map(functools.partial(jnp.where, accepted), new, chain)._replace(accepted=accepted)
+from audiobayes.inference.impulses.e_step import ImpulseEStep
+from audiobayes.inference.impulses.nodes import Nodes
+from audiobayes.inference.impulses.proposals import GridProposal, PriorProposal
+from audiobayes.inference.impulses.sampler import Chain, Sampler
+from audiobayes.inference.impulses.sites import ImpulseSites
+from audiobayes.inference.impulses.target import Impulses, ImpulseTarget
+from audiobayes.inference.program import Program, UnsupportedModel, Values, starting_params
+from audiobayes.inference.readings import check_reading
+from audiobayes.inference.tracing.compilation import compiled
 
 
 class KernelState(NamedTuple):
@@ -61,7 +33,7 @@ class KernelState(NamedTuple):
 class ImpulseKernel(MCMCKernel):
     """Samples a model's impulses while its parameters stay at `params`. It can also be a block of NumPyro's `Gibbs`.
 
-    `sites` spares the checks of the model, which cannot run under `jit`; a fit has them as `fit.e_step.found`.
+    `sites` spares the check of the model; a fit has them as `fit.e_step.found`.
     """
 
     proposal: ClassVar[type[PriorProposal] | type[GridProposal]]
@@ -74,27 +46,38 @@ class ImpulseKernel(MCMCKernel):
 
     @classmethod
     def sampler(cls, target: ImpulseTarget) -> Sampler:
-        return Sampler(target, cls.proposal.of(target))
+        return Sampler.of(cls.proposal, target)
 
     def init(
         self, rng_key: PRNGKeyArray, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
     ) -> KernelState:
         program = Program.bind(self.model, model_args, model_kwargs or {})
-        self._found = self.sites or ImpulseSites.find(program, starting_params(program, 0, self.params))
+        self._found = self.sites or _checked(program, self.params)
         if (name := self._found.impulse) is None:
             raise UnsupportedModel("the model is Gaussian: it has no impulse site to sample")
         sampler = _read(type(self), self._found, program, self.params)
-        chain, rng_key = _each_chain(_begin, sampler, rng_key, (init_params or {}).get(name))
-        return KernelState({name: chain.impulse}, chain, sampler, rng_key)
+        return self._state(*_each_chain(_begin, sampler, rng_key, (init_params or {}).get(name)), sampler)
 
     def sample(self, state: KernelState, model_args: Any, model_kwargs: Any) -> KernelState:
-        chain, rng_key = _each_chain(_advance, state.sampler, state.rng_key, state.chain)
-        return KernelState(dict.fromkeys(state.z, chain.impulse), chain, state.sampler, rng_key)
+        return self._state(*_each_chain(_advance, state.sampler, state.rng_key, state.chain), state.sampler)
 
     def refresh(self, state: KernelState, model_args: Any, model_kwargs: Any) -> KernelState:
-        sampler = _read(type(self), self._found, Program.bind(self.model, model_args, model_kwargs), self.params)
+        sampler = _read(type(self), self._found, Program.bind(self.model, model_args, model_kwargs or {}), self.params)
         chain = sampler.at(state.chain.impulse)._replace(accepted=state.chain.accepted)
         return state._replace(chain=chain, sampler=sampler)
+
+    def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Values], Values]:
+        """Adds the model's deterministic sites to each draw."""
+        program = Program.bind(self.model, model_args, model_kwargs or {})
+        wanted = {name: site["value"] for name, site in program.outline.items() if site["type"] == "deterministic"}
+        return lambda z: z | program.evaluate(wanted, self.params | z)
+
+    def get_constrain_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Values], Values]:
+        return lambda z: z
+
+    def _state(self, chain: Chain, rng_key: PRNGKeyArray, sampler: Sampler) -> KernelState:
+        impulse = chain.impulse.reshape(*chain.impulse.shape[:-2], *self._found.shape)
+        return KernelState({str(self._found.impulse): impulse}, chain, sampler, rng_key)
 
     def wrap_model(self, wrapper: Callable[..., Any]) -> Self:
         wrapped = copy.copy(self)
@@ -124,6 +107,8 @@ class MetropolisHastings(ImpulseEStep):
     The recorded objective is the mean log-likelihood given the impulses, since draws give no marginal likelihood.
     """
 
+    is_random = True
+
     sweeps: int = 16
     kernel: type[ImpulseKernel] = PriorMetropolis
 
@@ -138,27 +123,29 @@ class MetropolisHastings(ImpulseEStep):
             return chain, (chain.impulse, chain.log_likelihood.sum(), jnp.sum(chain.accepted * heard) / heard.sum())
 
         impulse, key = memory
-        sampler, heard = self.kernel.sampler(target), is_heard(target).astype(float)
+        sampler, heard = self.kernel.sampler(target), target.is_heard().astype(float)
         keys = jax.random.split(key, self.sweeps + 1)
         chain, (draws, log_likelihood, acceptance) = jax.lax.scan(sweep, sampler.at(impulse), keys[1:])
         nodes = Nodes(draws, jnp.full((self.sweeps, 1, 1), 1 / self.sweeps))
         return nodes, (chain.impulse, keys[0]), {"objective": log_likelihood.mean(), "acceptance": acceptance.mean()}
 
 
-def is_heard(target: ImpulseTarget) -> Bool[Array, "bands frames"]:
-    """Whether any of an impulse's bins is observed."""
-    return target.pool(jnp.ones_like(target.weight)) > 0
+def _checked(program: Program, given: Values) -> ImpulseSites:
+    """NumPyro may start a kernel under `pmap` or `jit`. Unless the model's own arrays are traced, step outside."""
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((program, given)))
+    with contextlib.nullcontext() if is_traced else jax.core.eval_context():
+        params = starting_params(program, 0, given)
+        engine = MetropolisHastings().prepare(program, params)
+        check_reading(engine, program, params)
+    return engine.found
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-@jax.default_matmul_precision("highest")
-def _read(kernel: type[ImpulseKernel], sites: ImpulseSites, program: Program, given: Values) -> Sampler:
-    params = starting_params(program, 0, given)
-    return kernel.sampler(sites.target(program, params, sites.summarise(program, params)))
+@compiled(0, 1)
+def _read(kernel: type[ImpulseKernel], sites: ImpulseSites, program: Program, params: Values) -> Sampler:
+    return kernel.sampler(sites.target(program, params))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-@jax.default_matmul_precision("highest")
+@compiled(0)
 def _each_chain(move: Callable[..., Chain], sampler: Sampler, key: PRNGKeyArray, chain: Any) -> tuple[Chain, Array]:
     """`chain_method="vectorized"` hands a kernel a batch of keys."""
 
@@ -170,7 +157,7 @@ def _each_chain(move: Callable[..., Chain], sampler: Sampler, key: PRNGKeyArray,
 
 
 def _begin(sampler: Sampler, key: PRNGKeyArray, impulse: Impulses | None) -> Chain:
-    return sampler.propose(key) if impulse is None else sampler.at(impulse)
+    return sampler.propose(key) if impulse is None else sampler.at(jnp.atleast_2d(impulse))
 
 
 def _advance(sampler: Sampler, key: PRNGKeyArray, chain: Chain) -> Chain:

@@ -1,7 +1,7 @@
 """Blind separation: sources whose spatial covariances share a diagonalising basis."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -9,8 +9,9 @@ import numpyro
 from jaxtyping import ArrayLike, Complex, Float
 from numpyro.distributions import Distribution, constraints
 
-from audiobayes.models.complex_gaussian import DiagonalisedGaussian
-from audiobayes.models.impulses import gaussian
+from audiobayes.models.clip import heard_frames
+from audiobayes.models.distributions.complex_gaussian import DiagonalisedGaussian
+from audiobayes.models.impulses import gaussian, sample_impulse
 from audiobayes.models.spectra import SpectralModel, nmf
 
 NO_IMPULSES = gaussian()
@@ -19,11 +20,22 @@ NO_IMPULSES = gaussian()
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class BlindClip:
-    """A mixture's spectrum, with first guesses at its sources. A model uses whichever of them it likes."""
+    """A mixture's spectrum, with first guesses at its sources. A model uses whichever of them it likes.
 
-    spectrum: Complex[ArrayLike, "frequencies frames channels"] | None  # None to draw one from the model
-    shares: Float[ArrayLike, "sources frequencies frames"]  # how much of each bin seems to come from each source
-    basis: Complex[ArrayLike, "frequencies channels channels"]  # makes the mixture white, with unit power
+    Attributes:
+        spectrum: (frequencies, frames, channels), complex, with each channel at unit power. None to draw one.
+        shares: (sources, frequencies, frames): how much of each bin seems to come from each source.
+        basis: (frequencies, channels, channels), complex: makes the mixture white, with unit power.
+    """
+
+    spectrum: Complex[ArrayLike, "frequencies frames channels"] | None
+    shares: Float[ArrayLike, "sources frequencies frames"]
+    basis: Complex[ArrayLike, "frequencies channels channels"]
+
+    @property
+    def heard(self) -> Any:
+        """(frames,): false in padding and digital silence, which say nothing about the sources."""
+        return heard_frames(self.spectrum)
 
     @property
     def gains(self) -> Float[np.ndarray, "sources frequencies channels"]:
@@ -49,7 +61,8 @@ def multichannel_nmf(clip: BlindClip, impulses: Distribution = NO_IMPULSES, spec
     sources, frequencies, frames = np.shape(clip.shares)
     powers = spectrum("sources", (sources, frequencies, frames)) * clip.shares
     gains = numpyro.param("gains", clip.gains, constraint=constraints.positive)
-    basis = numpyro.param("basis", clip.basis)
+    basis = numpyro.param("basis", clip.basis, constraint=constraints.complex)
     with numpyro.plate("time", frames, dim=-1), numpyro.plate("frequency", frequencies, dim=-2):
-        impulse = numpyro.sample("impulse", impulses)
-        numpyro.sample("mixture", DiagonalisedGaussian(list(impulse * powers), list(gains), basis), obs=clip.spectrum)
+        impulse = sample_impulse("impulse", impulses)
+        mixture = DiagonalisedGaussian([impulse * power for power in powers], list(gains), basis)
+        numpyro.sample("mixture", mixture.mask(clip.heard), obs=clip.spectrum)

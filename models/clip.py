@@ -1,25 +1,46 @@
 """What a denoising model is given."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Complex, Float
 
 
+def heard_frames(spectrum: Any) -> Any:
+    return True if spectrum is None else (spectrum != 0).any((0, 2))
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Clip:
-    """A noisy spectrum, with first guesses at its speech and noise. A model uses whichever of them it likes."""
+    """A noisy spectrum, with first guesses at its speech and noise. A model uses whichever of them it likes.
 
-    spectrum: Complex[ArrayLike, "frequencies frames channels"] | None  # None to draw one from the model
-    activity: Float[ArrayLike, " frames"]  # 1 where the talker may be speaking, 0 where not
-    noise_scale: Float[ArrayLike, "frequencies 1"]  # the noise's power per channel, before any impulse
-    basis: Complex[ArrayLike, "frequencies channels channels"]  # makes the noise white and the speech diagonal
-    speech_gains: Float[ArrayLike, "frequencies channels"]  # the speech's usual power over the noise's, in that basis
-    speech_power: Float[ArrayLike, "frequencies frames"]  # what the speech prior expects, as a multiple of those gains
-    spacing: float = field(metadata={"static": True})  # hertz between frequencies
+    Attributes:
+        spectrum: (frequencies, frames, channels), complex, with each channel at unit power. None to draw one.
+        activity: (frames,): 1 where the talker may be speaking, and 0 where not.
+        noise_scale: (frequencies, 1): the noise's power per channel, before any impulse.
+        basis: (frequencies, channels, channels), complex: makes the noise white and the speech diagonal.
+        speech_gains: (frequencies, channels): the speech's usual power over the noise's, in that basis.
+        speech_power: (frequencies, frames): what the speech prior expects, as a multiple of those gains.
+        spacing: Hertz between frequencies.
+        pauses: (frames,): how much each frame says about the noise alone; 0 where there is speech.
+    """
+
+    spectrum: Complex[ArrayLike, "frequencies frames channels"] | None
+    activity: Float[ArrayLike, " frames"]
+    noise_scale: Float[ArrayLike, "frequencies 1"]
+    basis: Complex[ArrayLike, "frequencies channels channels"]
+    speech_gains: Float[ArrayLike, "frequencies channels"]
+    speech_power: Float[ArrayLike, "frequencies frames"]
+    spacing: float = field(metadata={"static": True})
+    pauses: Float[ArrayLike, " frames"] | None = None
+
+    @property
+    def heard(self) -> Any:
+        """(frames,): false in padding and digital silence, which say nothing about the sources."""
+        return heard_frames(self.spectrum)
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -5,7 +5,6 @@ sources, or one for each. See docs/convolutive.md for the equations.
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,8 +16,8 @@ from numpyro.primitives import Messenger
 from numpyro.util import identity
 
 from audiobayes.audio.lapped import LappedTransform
-from audiobayes.models.convolutive_mixture import ConvolutiveMixture, Filters, coefficient_shapes
-from audiobayes.models.source_priors import PatchStudentT, RadialLaplace
+from audiobayes.models.distributions.convolutive_mixture import ConvolutiveMixture, Filters, coefficient_shapes
+from audiobayes.models.distributions.source_priors import PatchStudentT, RadialLaplace
 from audiobayes.models.spectra import SpectralModel, nmf
 
 type Mixture = Float[Array, "samples channels"]
@@ -75,9 +74,7 @@ def convolutive_model(
     coefficients = [numpyro.sample(name, prior(name, shape)) for name, shape in zip(names, shapes, strict=True)]
     if noise_variance is None:
         noise_variance = numpyro.param("noise_variance", jnp.ones(channels), constraint=constraints.positive)
-    bands = math.gcd(*(transform.frequencies for transform in transforms))
-    colour = numpyro.param("colour", jnp.ones((len(filters), bands)), constraint=constraints.positive)
-    law = ConvolutiveMixture(coefficients, transforms, filters, noise_variance, samples, colour)
+    law = ConvolutiveMixture(coefficients, transforms, filters, noise_variance, samples)
     numpyro.sample("mixture", law, obs=mixture)
 
 

@@ -6,8 +6,10 @@ import numpyro
 from numpyro.distributions import Distribution, constraints
 
 from audiobayes.models.clip import Clip
-from audiobayes.models.complex_gaussian import ComplexGaussian, DiagonalisedGaussian
-from audiobayes.models.impulses import stable
+from audiobayes.models.distributions.complex_gaussian import ComplexGaussian, DiagonalisedGaussian
+from audiobayes.models.distributions.covariances import covariances
+from audiobayes.models.impulses import over_bands, sample_impulse, stable
+from audiobayes.models.spatial import speech_basis
 from audiobayes.models.spectra import SpectralModel, nmf
 
 ARC_ALPHA = 1.9
@@ -23,11 +25,11 @@ def arc(clip: Clip, impulses: Distribution = ARC_IMPULSES, spectrum: SpectralMod
     frequencies, frames, channels = clip.shape
     identity = jnp.eye(channels, dtype=complex)
     speech = spectrum("speech", (frequencies, frames)) * clip.noise_scale * clip.activity
-    covariance = numpyro.param("speech_covariance", jnp.tile(identity, (frequencies, 1, 1)))
+    covariance = numpyro.param("speech_covariance", jnp.tile(identity, (frequencies, 1, 1)), constraint=covariances)
     with numpyro.plate("time", frames, dim=-1), numpyro.plate("frequency", frequencies, dim=-2):
-        impulse = numpyro.sample("impulse", impulses)
+        impulse = sample_impulse("impulse", impulses)
         mixture = ComplexGaussian([speech, impulse * clip.noise_scale], [covariance, identity])
-        numpyro.sample("mixture", mixture, obs=clip.spectrum)
+        numpyro.sample("mixture", mixture.mask(clip.heard), obs=clip.spectrum)
 
 
 def guided(clip: Clip, impulses: Distribution = GUIDED_IMPULSES, band_width: float = 1000.0) -> None:
@@ -42,11 +44,11 @@ def guided(clip: Clip, impulses: Distribution = GUIDED_IMPULSES, band_width: flo
     bands = max(1, round(frequencies * clip.spacing / band_width))
     with numpyro.plate("time", frames, dim=-1):
         with numpyro.plate("band", bands, dim=-2):
-            impulse = numpyro.sample("impulse", impulses)
+            impulse = sample_impulse("impulse", impulses)
         with numpyro.plate("frequency", frequencies, dim=-2):
-            noise = impulse[np.arange(frequencies) * bands // frequencies]
+            noise = over_bands(impulse, frequencies)
             mixture = DiagonalisedGaussian([clip.speech_power, noise], [clip.speech_gains, noise_gains], clip.basis)
-            numpyro.sample("mixture", mixture, obs=clip.spectrum)
+            numpyro.sample("mixture", mixture.mask(clip.heard), obs=clip.spectrum)
 
 
 def mwf(clip: Clip, rank: int | None = None) -> None:
@@ -55,10 +57,13 @@ def mwf(clip: Clip, rank: int | None = None) -> None:
     `rank` keeps only the speech's strongest directions.
     """
     frequencies, frames, channels = clip.shape
-    gains = clip.speech_gains * (np.arange(channels)[::-1] < (rank or channels))
+    basis, gains = clip.basis, clip.speech_gains
+    if clip.pauses is not None:
+        basis, gains = speech_basis(clip.spectrum, clip.heard & (clip.pauses == 0), clip.pauses)
+    gains = gains * (np.arange(channels)[::-1] < (rank or channels))
     with numpyro.plate("time", frames, dim=-1), numpyro.plate("frequency", frequencies, dim=-2):
-        steady = jnp.ones((frequencies, frames))
-        numpyro.sample("mixture", DiagonalisedGaussian([steady, steady], [gains, 1.0], clip.basis), obs=clip.spectrum)
+        mixture = DiagonalisedGaussian([1.0, 1.0], [gains, 1.0], basis)
+        numpyro.sample("mixture", mixture.mask(clip.heard), obs=clip.spectrum)
 
 
 def gevd(clip: Clip) -> None:

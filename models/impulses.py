@@ -4,12 +4,25 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import numpyro
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 from numpyro import distributions
 from numpyro.distributions import Distribution, constraints
 
-from audiobayes.models.stable_laws import PositiveStable
+from audiobayes.models.distributions.stable_laws import PositiveStable
+
+
+def sample_impulse(name: str, prior: Distribution) -> ArrayLike:
+    """`numpyro.sample`, but that `gaussian()` makes no site: NumPyro's samplers cannot start on one that cannot move."""
+    return prior.v if isinstance(prior, distributions.Delta) else numpyro.sample(name, prior)
+
+
+def over_bands(values: ArrayLike, frequencies: int) -> Array:
+    """From (..., bands, frames) to (..., frequencies, frames), for bands of equal width."""
+    rows = jnp.atleast_2d(values)
+    return rows[..., np.arange(frequencies) * rows.shape[-2] // frequencies, :]
 
 
 def gaussian() -> Distribution:

@@ -18,7 +18,8 @@ def positive(name: str, shape: tuple[int, ...], level: float = 1.0, prior: Distr
     With a `prior` it is a latent variable. `infer={"start": ...}` tells the driver to find its mode from that start.
     """
 
-    def start(key: Array) -> Array:
+    def start(key: Array | None) -> Array:
+        key = jax.random.key(0) if key is None else key  # NumPyro's samplers run a model without a seed
         return level * jax.random.uniform(key, shape, minval=0.5, maxval=1.5)
 
     if prior is None:

@@ -15,7 +15,7 @@ import audiobayes
 from audiobayes import inference, models
 from audiobayes.audio.lapped import MDCT
 from audiobayes.inference import UnsupportedModel, fit
-from audiobayes.models.convolutive_mixture import ConvolutiveMixture, coefficient_shapes
+from audiobayes.models.distributions.convolutive_mixture import ConvolutiveMixture, coefficient_shapes
 
 CLIP, BLIND_CLIP = models.Clip.plain(8, 48, 2), models.BlindClip.plain(3, 8, 48, 2)
 RATE, SAMPLES, WINDOW = 8000, 768, 32

@@ -26,8 +26,8 @@ from audiobayes.inference import (
     image_sampler,
     verdict,
 )
-from audiobayes.inference.chains import fitted_target, select
-from audiobayes.inference.proposals import LogPrior
+from audiobayes.inference.impulses.chains import fitted_target, select
+from audiobayes.inference.impulses.proposals import LogPrior
 
 BINS = 120
 VARYING = distributions.Gamma(np.linspace(3, 8, FREQUENCIES, dtype=np.float32)[:, None], 5.0)  # with frequency

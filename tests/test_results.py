@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 import audiobayes
 from audiobayes import examples, plots
 from audiobayes.inference import GridMetropolis, MetropolisHastings
-from audiobayes.inference.archive import Archive
+from audiobayes.inference.saving.archive import Archive
 
 RATE = 8000
 

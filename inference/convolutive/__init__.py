@@ -1,0 +1,1 @@
+"""Engines for sources that are heard through filters."""

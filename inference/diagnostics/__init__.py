@@ -1,0 +1,1 @@
+"""Can the chains be trusted, and does the model suit the data?"""

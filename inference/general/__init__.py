@@ -1,0 +1,1 @@
+"""Engines that serve any model, through nothing but its density."""

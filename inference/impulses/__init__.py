@@ -1,0 +1,1 @@
+"""Engines for a complex Gaussian whose variances are linear in independent impulses."""

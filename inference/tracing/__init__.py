@@ -1,0 +1,1 @@
+"""How a model function becomes a value that can be read, compiled and kept."""

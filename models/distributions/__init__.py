@@ -1,0 +1,1 @@
+"""Distributions that know their own structure, and so their fast linear algebra."""
