@@ -21,6 +21,7 @@ from audiobayes.inputs import as_audio, as_spans
 from audiobayes.models.clip import Clip
 from audiobayes.models.denoising import ARC_ALPHA, arc, gevd, guided, mwf
 from audiobayes.models.impulses import stable
+from audiobayes.options import check_denoise_options
 from audiobayes.speech_prior import SpeechPrior, shipped_prior
 
 MODELS: dict[str | None, Callable[..., None]] = {None: guided, "arc": arc, "mwf": mwf, "gevd": gevd}
@@ -60,6 +61,7 @@ def denoise(
         warm_up: Iterations with the impulses off that come first, for a model that starts at random.
         window: The STFT's, in seconds; by default it follows the number of channels and the length.
     """
+    check_denoise_options(locals())
     samples = as_audio(audio, rate)
     chosen = _choose_model(method, model, alpha)
     kept_noise = _kept_noise(attenuation_limit)
@@ -86,21 +88,12 @@ def denoise(
 
 
 def _choose_model(method: str | None, model: Callable[..., None] | None, alpha: float | None) -> Callable[..., None]:
-    if method not in MODELS:
-        raise ValueError(f"method must be 'arc', 'mwf' or 'gevd', not {method!r}")
-    if model is not None and (method is not None or alpha is not None):
-        raise ValueError("a model of your own takes neither a method nor an alpha: set its impulse prior in the model")
     if alpha is None:
         return model or MODELS[method]
-    impulses = stable(alpha)
-    if method in ("mwf", "gevd"):
-        raise ValueError(f"method {method!r} is Gaussian and has no alpha")
-    return functools.partial(MODELS[method], impulses=impulses)
+    return functools.partial(MODELS[method], impulses=stable(alpha))
 
 
 def _kept_noise(attenuation_limit: float | None) -> float:
-    if attenuation_limit is not None and not attenuation_limit >= 0:
-        raise ValueError(f"the attenuation limit must be 0 dB or more, not {attenuation_limit}")
     return 0.0 if attenuation_limit is None else 10 ** (-attenuation_limit / 20)
 
 

@@ -9,10 +9,10 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from audiobayes.audio.labels import Span, merged, read_spans
+from audiobayes.options import BOUNDS
 
 MIN_RATE, MAX_RATE = 1_000, 384_000
 MAX_CHANNELS = 32
-MAX_SOURCES = 32
 MAX_FILTER_SECONDS = 20
 
 
@@ -70,8 +70,7 @@ def check_channels(channels: int) -> None:
 
 
 def check_sources(sources: int) -> None:
-    if not (isinstance(sources, numbers.Integral) and 1 <= sources <= MAX_SOURCES):
-        raise ValueError(f"the number of sources must be a whole number from 1 to {MAX_SOURCES}, not {sources!r}")
+    BOUNDS["sources"].check(sources)
 
 
 def check_filter_length(taps: int, rate: float) -> None:

@@ -11,8 +11,9 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from audiobayes.audio_draws import AudioSampler, check_count, credible_band
-from audiobayes.inputs import as_audio, as_filters, check_sources
+from audiobayes.inputs import as_audio, as_filters
 from audiobayes.notebook_view import players
+from audiobayes.options import check_separate_options
 from audiobayes.report import TITLE, call_text, write_report
 
 if TYPE_CHECKING:
@@ -108,14 +109,12 @@ def separate(
     - `iterations`: the most to run.
     - `model`: a NumPyro model in place of the method's own, called as `model(mixture, filters, transforms)`.
     """
-    if (filters is None) == (sources is None):
-        raise ValueError("give either the sources' filters or, for blind separation, the number of sources")
+    check_separate_options({"filters": filters, "sources": sources, "model": model, "seed": seed, **options})
     mixture = as_audio(audio, rate)
     options |= {"model": model, "seed": seed}
     if filters is not None:
         options["filters"] = as_filters(filters, rate, mixture.shape[1])
     elif sources is not None:
-        check_sources(sources)
         options["sources"] = sources
     from audiobayes.block_separation import separate_array  # JAX loads only once the input has passed
 

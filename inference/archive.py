@@ -7,18 +7,29 @@ import dataclasses
 import functools
 import hashlib
 import json
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from numpyro.distributions import Distribution
 
 from audiobayes.audio.files import atomic
+from audiobayes.audio.files.publishing import naming_failure
+
+if TYPE_CHECKING:
+    import h5py
 
 FORMAT_VERSION = 1
+# A file may unpack to this many bytes, and this many for each of its own: more than `write` saves even on silence.
+FREE_BYTES, MOST_COMPRESSION = 2**26, 250
+
+
+class _Refused(ValueError):
+    """The file is sound HDF5, but is not to be read."""
 
 
 class Unsaveable(ValueError):
@@ -61,7 +72,8 @@ class Archive:
         ((kind, content),) = node.items()
         match kind:
             case "array":
-                return self.arrays[content]
+                array = self.arrays[content]
+                return array if array.ndim else array[()]  # a scalar can be hashed, as a rate must be
             case "dtype":
                 return np.dtype(content)
             case "tuple":
@@ -86,24 +98,26 @@ class Archive:
         variables = {name: ([f"{name}:{n}" for n in range(each.ndim)], each) for name, each in self.arrays.items()}
         attributes = {"audiobayes_format": FORMAT_VERSION, "contents": text, "sha256": self._checksum(text)}
         encoding = {name: {"zlib": True, "complevel": 1} for name, each in self.arrays.items() if each.size > 1000}
-        with atomic(Path(path), overwrite) as draft:
-            Dataset(variables, attrs=attributes).to_netcdf(draft, engine="h5netcdf", encoding=encoding)
+        with atomic(Path(path), overwrite) as draft, naming_failure(Path(path)):
+            # By way of memory, since HDF5 crashes the process when the disk fills under it.
+            draft.write_bytes(Dataset(variables, attrs=attributes).to_netcdf(engine="h5netcdf", encoding=encoding))
 
     def read(self, path: str | os.PathLike[str]) -> dict[str, Any]:
         """Fill `arrays`, and return the contents, still encoded."""
-        from xarray import load_dataset
+        import h5py
 
         with open(path, "rb") as file:
             try:
-                saved = load_dataset(file, engine="h5netcdf", mask_and_scale=False)
-                version = int(saved.attrs["audiobayes_format"])
+                with h5py.File(file) as saved:
+                    if (version := int(np.squeeze(saved.attrs["audiobayes_format"]))) > FORMAT_VERSION:
+                        raise _Refused(f"was saved by a newer audiobayes (format {version}): upgrade to open it")
+                    text, checksum = str(saved.attrs["contents"]), str(saved.attrs["sha256"])
+                    self.arrays = _read_arrays(saved, os.fstat(file.fileno()).st_size)
+            except _Refused as error:
+                raise ValueError(f"{path} {error}") from None
             except Exception as error:  # HDF5 has many ways to fail
                 raise ValueError(f"{path} is not a result saved by audiobayes, or is damaged") from error
-        if version > FORMAT_VERSION:
-            raise ValueError(f"{path} was saved by a newer audiobayes (format {version}): upgrade to open it")
-        self.arrays = {str(name): variable.values for name, variable in saved.variables.items()}
-        text = str(saved.attrs.get("contents"))
-        if self._checksum(text) != saved.attrs.get("sha256"):
+        if self._checksum(text) != checksum:
             raise ValueError(f"{path} is damaged: its contents do not match their checksum")
         return json.loads(text)
 
@@ -121,6 +135,32 @@ class Archive:
             digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
             digest.update(array.astype(array.dtype.newbyteorder("<")).tobytes())
         return digest.hexdigest()
+
+
+def _read_arrays(saved: "h5py.File", file_bytes: int) -> dict[str, np.ndarray]:
+    """Check, before reading any, that every array lies in the file itself and is of a size that it could hold."""
+    import h5py
+
+    if not all(isinstance(saved.get(name, getlink=True), h5py.HardLink) for name in saved):
+        raise _Refused("is damaged: it holds links, which a saved result never does")
+    # netCDF's dimensions and types hold no values.
+    arrays = {name: each for name, each in saved.items() if isinstance(each, h5py.Dataset) and not each.is_scale}
+    for name, each in arrays.items():
+        if each.external or each.is_virtual:
+            raise _Refused(f"is damaged: it keeps {name!r} in another file, which a saved result never does")
+        settings = each.id.get_create_plist()
+        filters = {settings.get_filter(index)[0] for index in range(settings.get_nfilters())}
+        if each.dtype.kind not in "biufc" or filters - {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE}:
+            raise _Refused(f"is damaged: {name!r} is not a plain array of numbers")
+    claimed = sum(
+        max(math.prod(each.shape), math.prod(each.chunks or ())) * each.dtype.itemsize for each in arrays.values()
+    )
+    if claimed > FREE_BYTES + MOST_COMPRESSION * file_bytes:
+        raise _Refused(f"is damaged: it claims {claimed} bytes of arrays, more than its {file_bytes} bytes can hold")
+    # netCDF has no booleans, so xarray stores them as bytes and leaves a note.
+    return {
+        name: each[...].view(bool) if each.attrs.get("dtype") == "bool" else each[...] for name, each in arrays.items()
+    }
 
 
 def _fields(value: Any) -> dict[str, Any] | None:

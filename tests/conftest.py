@@ -1,4 +1,7 @@
 import os
+import signal
+import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -15,3 +18,21 @@ def corpus():
     if "AUDIOBAYES_CORPUS" not in os.environ:
         pytest.skip("set AUDIOBAYES_CORPUS to a folder of real recordings")
     return Path(os.environ["AUDIOBAYES_CORPUS"])
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Runs the command line in this process, in an empty folder. Returns None, or the error's text."""
+    from audiobayes import cli
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["audiobayes", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            cli.main()
+        return ending.value.code or None
+
+    return run

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ import pytest
 import soundfile
 
 import audiobayes
-from audiobayes import cli, examples
+from audiobayes import examples
 from audiobayes.audio.metrics import si_sdr
 
 RATE = 16_000
@@ -22,21 +21,10 @@ PROGRAM = [sys.executable, "-c", "from audiobayes.cli import main; main()"]
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    """Runs the command in this process, in a folder that holds noisy.wav. Returns None, or the error's text."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "_cache_compilations", lambda: None)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+def run(command):
+    """The command, in a folder that holds noisy.wav."""
     soundfile.write("noisy.wav", SCENE.mixture, RATE, "PCM_24")
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["audiobayes", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            cli.main()
-        return ending.value.code or None
-
-    return run
+    return command
 
 
 def contents(folder="."):
@@ -92,6 +80,8 @@ def test_separate_names_its_outputs_after_the_filters(run):
         ("denoise noisy.wav -o out.wav --report text.wav", "exists"),
         ("denoise noisy.wav -o out.wav --report out.wav", "two different outputs"),
         ("denoise noisy.wav mono.wav -o out.wav", "must be a folder"),
+        ("denoise noisy.wav -o new/../text.wav", "exists"),
+        ("denoise noisy.wav -o out.wav --report text.wav/page.html", "is not a folder"),
         ("denoise . -o . --overwrite", "is an input"),
         ("separate noisy.wav -o out", "either"),
         ("separate noisy.wav -o out --sources 0", "number of sources"),

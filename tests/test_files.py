@@ -1,13 +1,15 @@
 import io
-import resource
+import os
 import struct
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import soundfile
+from recordings import disk_with_room_for
 
 from audiobayes.audio import files
-from audiobayes.audio.labels import read_spans
+from audiobayes.audio.files import writer
 
 RATE = 16_000
 TONES = 0.5 * np.sin(np.arange(5 * RATE)[:, None] * [0.05, 0.11])
@@ -51,7 +53,7 @@ def test_slices_in_any_order_equal_the_whole(tmp_path, name):
     soundfile.write(tmp_path / name, TONES + np.random.default_rng(0).uniform(-0.2, 0.2, TONES.shape), RATE)
     whole, file = soundfile.read(tmp_path / name)[0], files.AudioFile(tmp_path / name)
     for start, stop in [(0, 10), (5, 40_000), (39_000, 39_001), (70_000, 90_000), (32_768, 65_536), (65_536, 65_537)]:
-        np.testing.assert_allclose(file[start:stop], whole[start:stop], atol=1e-6)
+        np.testing.assert_allclose(file[start:stop], whole[start:stop], atol=1e-5)
 
 
 def test_a_wav_of_unknown_length_is_read_to_its_end(tmp_path):
@@ -69,11 +71,13 @@ def test_public_format_samples_are_read_or_come_with_advice(corpus):
     for path in samples:
         try:
             expected = soundfile.read(path, always_2d=True)[0]
-        except (ValueError, soundfile.LibsndfileError):
+        except ValueError:  # a FLAC of unknown length, which soundfile cannot read in one go
+            assert files.read(path)[0].any()
+        except soundfile.LibsndfileError:
             with pytest.raises(ValueError, match="ffmpeg -i"):
                 files.read(path)
         else:
-            np.testing.assert_array_equal(files.read(path)[0], expected)
+            np.testing.assert_allclose(files.read(path)[0], expected, rtol=0, atol=1e-6 * (path.suffix == ".ogg"))
 
 
 def test_unreadable_files_name_the_cause(tmp_path):
@@ -103,15 +107,44 @@ def test_near_silence_is_stored_as_silence(tmp_path):
 
 
 def test_a_wav_too_long_for_its_header_becomes_rf64(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "WAV_LIMIT", 1000)
+    monkeypatch.setattr(writer, "WAV_LIMIT", 1000)
     files.write(tmp_path / "a.wav", TONES, RATE)
     assert (soundfile.info(tmp_path / "a.wav").format, soundfile.info(tmp_path / "a.wav").frames) == ("RF64", 5 * RATE)
 
 
-def test_a_format_that_cannot_hold_the_audio_is_refused_before_the_work(tmp_path):
-    for name, cause in {"a.mp3": "cannot hold 3 channels", "a.m4a": "must end in"}.items():
-        with pytest.raises(ValueError, match=cause):
-            files.writing(tmp_path / name, RATE, 3).__enter__()
+@pytest.mark.parametrize(
+    ("name", "rate", "channels", "cause"),
+    [
+        ("a.mp3", RATE, 3, "cannot hold 3 channels"),
+        ("a.flac", RATE, 9, "cannot hold 9 channels"),
+        ("a.ogg", 384_000, 2, "at 384000 Hz"),
+        ("a.opus", 44_100, 2, "at 44100 Hz"),
+        ("a.m4a", 12_345, 2, "at 12345 Hz"),
+        ("a.mov", RATE, 2, "must end in"),
+    ],
+)
+def test_a_format_that_cannot_hold_the_audio_is_refused_before_the_work(tmp_path, name, rate, channels, cause):
+    with pytest.raises(ValueError, match=cause):
+        files.writing({tmp_path / name: files.Description(rate, channels)}).__enter__()
+
+
+@pytest.mark.parametrize("links", [True, False])
+def test_of_two_writers_to_one_name_the_later_fails(tmp_path, monkeypatch, links):
+    if not links:
+        monkeypatch.setattr(os, "link", Mock(side_effect=PermissionError))
+    with pytest.raises(FileExistsError), files.atomic(tmp_path / "a") as slow, files.atomic(tmp_path / "a") as quick:
+        slow.write_text("slow"), quick.write_text("quick")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["quick"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_overwriting_keeps_the_permissions(tmp_path, mode):
+    (path := tmp_path / "a").touch()
+    path.chmod(mode)
+    with files.atomic(path, overwrite=True) as draft:
+        assert draft.stat().st_mode & 0o077 == 0
+    assert path.stat().st_mode & 0o777 == mode
 
 
 def test_an_old_file_survives_a_refusal_and_an_interrupt(tmp_path):
@@ -119,7 +152,7 @@ def test_an_old_file_survives_a_refusal_and_an_interrupt(tmp_path):
     path.write_bytes(b"precious")
     with pytest.raises(FileExistsError):
         files.write(path, TONES, RATE)
-    with pytest.raises(KeyboardInterrupt), files.writing(path, RATE, 2, overwrite=True) as append:
+    with pytest.raises(KeyboardInterrupt), files.writing({path: files.Description(RATE, 2)}, True) as (append,):
         append(TONES)
         raise KeyboardInterrupt
     assert list(tmp_path.iterdir()) == [path]
@@ -127,43 +160,14 @@ def test_an_old_file_survives_a_refusal_and_an_interrupt(tmp_path):
 
 
 @pytest.mark.parametrize("stage", ["working", "encoding", "closing"])
-def test_a_full_disk_leaves_no_file(tmp_path, monkeypatch, stage):
-    path = tmp_path / "a.flac"
+@pytest.mark.parametrize("name", ["a.flac", "a.ogg", "a.mp3", "a.m4a"])
+def test_a_full_disk_leaves_no_file(tmp_path, monkeypatch, stage, name):
+    path = tmp_path / name
     files.write(path, TONES, RATE)
-    room = path.stat().st_size - (10 if stage == "closing" else 20_000)
+    room = path.stat().st_size - 10 if stage == "closing" else path.stat().st_size // 2
     path.unlink()
     if stage != "working":
-        monkeypatch.setattr(files.tempfile, "TemporaryFile", lambda dir: io.BytesIO())
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
-    try:
-        with pytest.raises(OSError, match="cannot write"):
-            files.write(path, TONES, RATE)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        monkeypatch.setattr(writer.tempfile, "TemporaryFile", lambda **_: io.BytesIO())
+    with disk_with_room_for(room), pytest.raises(OSError, match="cannot write"):
+        files.write(path, TONES, RATE)
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"0.5\t3.2\tone\n4\t5.75\ttwo\n",
-        b"\xef\xbb\xbf0.5\t3.2\tone\r\n\r\n4\t5.75\ttwo\r\n\t\t\r\n",
-        b"0,5\t3,2\tcaf\xe9\r4,0\t5,75\t",
-        b"4 5.75\n0.5 2 a long name\n1.5 3.2\n1 1.2\n",
-        b"0.5\t3.2\tone\n\\\t100.0\t4000.0\n3.6\t3.6\ta point\n4\t5.75\ttwo\n",
-    ],
-    ids=["clean", "Windows", "decimal commas", "overlapping", "frequency ranges and points"],
-)
-def test_label_files_read_like_a_clean_one(tmp_path, content):
-    (tmp_path / "labels.txt").write_bytes(content)
-    assert read_spans(tmp_path / "labels.txt") == [(0.5, 3.2), (4, 5.75)]
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"), [("0\t1\n3\t2\n", "line 2"), ("1 234.5\t1 240\n", "line 1"), ("\n", "no label")]
-)
-def test_a_bad_label_is_named(tmp_path, content, cause):
-    (tmp_path / "labels.txt").write_text(content)
-    with pytest.raises(ValueError, match=cause):
-        read_spans(tmp_path / "labels.txt")

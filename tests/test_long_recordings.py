@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from audiobayes import block_denoising, block_separation, denoise, examples, separate
 from audiobayes.audio import blocks
 from audiobayes.audio.metrics import si_sdr
-from audiobayes.jobs import DenoisingJob, SeparationJob
+from audiobayes.cli.jobs import DenoisingJob, SeparationJob
 
 RATE = 16_000
 

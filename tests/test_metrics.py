@@ -1,9 +1,11 @@
 import numpy as np
 import pystoi
 import pytest
+from scipy.signal import welch
 
 from audiobayes import examples
-from audiobayes.audio.metrics import BAND_IMPORTANCE, si_sdr, siw_sd, siw_snr_gain, stoi
+from audiobayes.audio import metrics
+from audiobayes.audio.metrics import BAND_IMPORTANCE, Channel, si_sdr, siw_sd, siw_snr_gain, stoi
 
 SPEECH, NOISE = np.random.default_rng(0).normal(size=(2, 64_000))
 
@@ -44,3 +46,16 @@ def test_scores_against_silence_are_undefined():
 def test_unequal_lengths_are_named():
     with pytest.raises(ValueError, match=r"\(10,\) and \(64000,\)"):
         si_sdr(NOISE[:10], SPEECH)
+
+
+def test_scores_by_pieces_equal_those_of_the_whole(monkeypatch):
+    scene = examples.noisy_scene(1)
+    speech = np.concatenate([scene.speech, 1e-4 * scene.speech, 0.1 * scene.speech])  # the middle is silence to STOI
+    mixture = speech + np.tile(scene.noise, (3, 1))
+    monkeypatch.setattr(metrics, "LONGEST", 2**16)
+    pair, whole = (Channel(mixture, 0), Channel(speech, 0)), (mixture[:, 0], speech[:, 0])
+    assert stoi(*pair, scene.rate) == pytest.approx(pystoi.stoi(*whole[::-1], scene.rate), abs=1e-3)
+    cosine = np.dot(*whole) / np.prod(np.linalg.norm(whole, axis=1))
+    assert si_sdr(*pair) == pytest.approx(10 * np.log10(cosine**2 / (1 - cosine**2)))
+    ratio = metrics._power_spectra(scene.rate, *pair)[1] / welch(np.stack(whole), scene.rate, nperseg=2048)[1]
+    np.testing.assert_allclose(ratio, ratio[0, 0])

@@ -1,10 +1,12 @@
-"""Score audio files, channel by channel, for `audiobayes score`."""
+"""Score audio files, channel by channel and in flat memory, for `audiobayes score`."""
 
 from pathlib import Path
 
 import numpy as np
 
+from audiobayes import inputs
 from audiobayes.audio import files, metrics
+from audiobayes.audio.metrics import Signal
 
 
 def score_files(
@@ -18,8 +20,11 @@ def score_files(
     if (noise or filtered_noise) and not (noise and filtered_noise and filtered_speech):
         raise ValueError("SIW-SNR needs all of --noise, --filtered-speech and --filtered-noise")
     paths = [path for path in (reference, estimate, filtered_speech, noise, filtered_noise) if path]
-    signals, rate = _read_alike(paths)
-    return [_scores(rate, *channel) for channel in np.moveaxis(signals, -1, 0)]
+    opened = _open_alike(paths)
+    return [
+        _scores(opened[0].rate, *(metrics.Channel(file, index % file.channels) for file in opened))
+        for index in range(max(file.channels for file in opened))
+    ]
 
 
 def table(rows: list[dict[str, float]]) -> str:
@@ -30,7 +35,7 @@ def table(rows: list[dict[str, float]]) -> str:
     return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
 
 
-def _scores(rate: int, speech: np.ndarray, estimate: np.ndarray, *parts: np.ndarray) -> dict[str, float]:
+def _scores(rate: int, speech: Signal, estimate: Signal, *parts: Signal) -> dict[str, float]:
     scores = {"SI-SDR (dB)": metrics.si_sdr(estimate, speech), "STOI": metrics.stoi(estimate, speech, rate)}
     if parts:
         scores["SIW-SD (dB)"] = metrics.siw_sd(speech, parts[0], rate)
@@ -40,13 +45,15 @@ def _scores(rate: int, speech: np.ndarray, estimate: np.ndarray, *parts: np.ndar
     return scores
 
 
-def _read_alike(paths: list[Path]) -> tuple[np.ndarray, int]:
+def _open_alike(paths: list[Path]) -> list[files.AudioFile]:
     opened = [files.AudioFile(path) for path in paths]
     widest = max(opened, key=lambda file: file.channels)
     for file in opened:
         if (file.rate, len(file)) != (widest.rate, len(widest)) or file.channels not in (1, widest.channels):
             raise ValueError(f"cannot compare {_described(file)} with {_described(widest)}")
-    return np.stack(np.broadcast_arrays(*(file[:] for file in opened))), widest.rate
+    inputs.check_rate(widest.rate)
+    inputs.check_channels(widest.channels)
+    return opened
 
 
 def _described(file: files.AudioFile) -> str:

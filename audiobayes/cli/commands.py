@@ -1,18 +1,15 @@
-"""The `audiobayes` command. Each command imports what it needs when it runs, so that `--help` is instant."""
+"""The commands and their flags. Each imports what it needs when it runs, so that `--help` is instant."""
 
-import os
 import shlex
-import signal
 import sys
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
-import platformdirs
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
-CACHE_BYTES = 256 * 2**20
+from audiobayes.options import check_denoise_options, check_separate_options
 
 Seed = Annotated[int, Option(help="The same input and seed give the same output.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace outputs that exist.")]
@@ -33,7 +30,7 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """Denoise and separate two simulated scenes, and print the gains."""
-    from audiobayes.demo import run_demo
+    from audiobayes.cli.demo import run_demo
 
     run_demo(output, overwrite)
 
@@ -44,7 +41,7 @@ def denoise(
     output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="A file for one file, or a folder.")],
     method: Annotated[str | None, Option(help="arc, mwf or gevd, in place of the default model.")] = None,
     alpha: Annotated[float | None, Option(help="Tail index of the noise, in (0, 2]; 2 is Gaussian.")] = None,
-    speech_spans: Annotated[Path | None, Option(metavar="FILE", help="Audacity labels that mark the speech.")] = None,
+    speech_spans: Annotated[Path | None, Option(metavar="FILE", help="A label file that marks the speech.")] = None,
     noise: Annotated[Path | None, Option(metavar="FILE", help="A recording of the noise alone.")] = None,
     attenuation_limit: Annotated[float | None, Option(metavar="DB", help="Lower the noise by at most this.")] = None,
     seed: Seed = 0,
@@ -53,23 +50,38 @@ def denoise(
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
 ) -> None:
     """Remove the noise from recordings of speech."""
-    from audiobayes import batch
+    options = _given(method=method, alpha=alpha, attenuation_limit=attenuation_limit, seed=seed)
+    check_denoise_options(options)
     from audiobayes.audio.labels import read_spans
-    from audiobayes.jobs import DenoisingJob
+    from audiobayes.cli import batch, folders, outputs
+    from audiobayes.cli.jobs import DenoisingJob
 
-    spans = read_spans(speech_spans) if speech_spans else None
-    options = _given(method=method, alpha=alpha, speech_spans=spans, attenuation_limit=attenuation_limit, seed=seed)
-    pairs = batch.pair_files(inputs, output)
+    if speech_spans:
+        options["speech_spans"] = read_spans(speech_spans)
+    pairs, linked = folders.pair_files(inputs, output)
     if report and len(pairs) > 1:
         raise ValueError(f"--report describes one recording, but there are {len(pairs)}")
-    jobs = [DenoisingJob(source, target, options, noise, report, overwrite, _command()) for source, target in pairs]
+    originals = [*pairs.values(), noise, speech_spans, *([*inputs, *linked] if overwrite else [])]
+    outputs.check_apart([*pairs, report], originals)
+    jobs = [DenoisingJob(each, target, options, noise, report, overwrite, _command()) for target, each in pairs.items()]
     if len(inputs) > 1 or inputs[0].is_dir() or scheduler:
         batch.run_all(jobs, scheduler)
     else:
         jobs[0].run()
 
 
-@app.command()
+class _ManyFilters(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Turn `--filters a b` into `--filters a --filters b`: Typer's options take one value each."""
+        repeated: list[str] = []
+        for argument in args:
+            if repeated[-2:-1] == ["--filters"] and not argument.startswith("-"):
+                repeated.append("--filters")
+            repeated.append(argument)
+        return super().parse_args(ctx, repeated)
+
+
+@app.command(cls=_ManyFilters)
 def separate(
     recording: Annotated[Path, Argument(metavar="IN", help="The mixture.")],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the files go.")],
@@ -83,11 +95,10 @@ def separate(
     report: Report = None,
 ) -> None:
     """Split a mixture into one file per source, and a residual."""
-    if (filters is None) == (sources is None):
-        raise ValueError("give either --filters FILE... or --sources N")
-    from audiobayes.jobs import SeparationJob
-
     options = _given(sources=sources, method=method, transform=transform, overlap=overlap, seed=seed)
+    check_separate_options(options | {"filters": filters})
+    from audiobayes.cli.jobs import SeparationJob
+
     SeparationJob(recording, output, options, filters or [], report, overwrite, _command()).run()
 
 
@@ -100,38 +111,9 @@ def score(
     filtered_noise: Annotated[Path | None, Option(metavar="FILE", help="The true noise after the filter.")] = None,
 ) -> None:
     """Print SI-SDR, STOI and, given their parts, the SIW measures, for each channel."""
-    from audiobayes.scoring import score_files, table
+    from audiobayes.cli.scoring import score_files, table
 
     print(table(score_files(estimate, reference, noise, filtered_speech, filtered_noise)))
-
-
-def main() -> None:
-    """Run the command line. A fault in the user's input ends it with one line and status 1."""
-    _cache_compilations()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    try:
-        app(_repeat_filters_flag(sys.argv[1:]), prog_name="audiobayes")
-    except (ValueError, OSError, FloatingPointError) as error:
-        sys.exit(f"Error: {error}")
-
-
-def _cache_compilations() -> None:
-    """Let later runs skip compilation. JAX reads these when it is imported; a cache of the user's own wins."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = os.fspath(platformdirs.user_cache_path("audiobayes") / "compiled")
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-
-
-def _repeat_filters_flag(arguments: list[str]) -> list[str]:
-    """Turn `--filters a b` into `--filters a --filters b`: Typer's options take one value each."""
-    repeated: list[str] = []
-    for argument in arguments:
-        if repeated[-2:-1] == ["--filters"] and not argument.startswith("-"):
-            repeated.append("--filters")
-        repeated.append(argument)
-    return repeated
 
 
 def _command() -> str:
