@@ -17,6 +17,7 @@ HEADINGS = {
 }
 OTHER_UNITS = r"ms|msecs?|millis\w*|mins?|minutes|samples?|frames?"
 TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)(?: ?s)?", re.IGNORECASE)
+UNCLOSED_QUOTE = re.compile(r'[\t;,]"([^"]|"")*$')
 
 
 class _Columns(NamedTuple):
@@ -35,19 +36,24 @@ def read_spans(path: str | os.PathLike[str]) -> list[Span]:
     # Only the numbers are used, so a name in another encoding does no harm.
     lines = Path(path).read_text(encoding="utf-8-sig", errors="replace").split("\n")
     spans: list[Span] = []
-    named, titled = None, False
+    named, titled, quoted = None, False, False
     for number, line in enumerate(lines, 1):
         if not line.strip(' \t;,"') or line.lstrip('"').startswith("\\"):  # a backslash starts a frequency range
             continue
         try:
             if span := _span(line, named, titled):
                 spans.append(span)
+                quoted = bool(UNCLOSED_QUOTE.search(line))
+            elif quoted:  # a name of several lines goes on
+                quoted = line.count('"') % 2 == 0
             elif header := _header(line):
                 named = header
-            elif spans or named or not _is_title(line):
+            elif spans or not _is_title(line):
                 raise ValueError(f"expected UTF-8 text with a start and an end in seconds, not {line[:40]!r}")
             else:
                 titled = True
+                if named:  # a row of units under the header
+                    _check_seconds(line)
         except (ValueError, csv.Error) as error:
             raise ValueError(f"{path}, line {number}: {error}") from None
     if not (spans := merged(spans)):
@@ -68,7 +74,8 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 
 def _splits(line: str) -> Iterator[tuple[str, list[str]]]:
     """Each delimiter that the line may use, with the cells that it gives. A name may hold any of the others."""
-    for delimiter in "\t" if "\t" in line else ";, ":
+    tabbed = re.match(r"[^\t;,]*([;,][^\t;,]*)?\t", line)  # before a second comma or semicolon
+    for delimiter in "\t" if tabbed else "\t;, ":
         text = line.strip() if delimiter == " " else line
         yield delimiter, [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
 
@@ -113,10 +120,14 @@ def _header(line: str) -> _Columns | None:
         # Apart by spaces, only the usual order tells a header from a title such as "Speech from 3 to 5".
         if start is None or end is None or start == end or (delimiter == " " and (start, end) != (0, 1)):
             continue
-        if unit := re.search(rf"\b({OTHER_UNITS})\b", f"{words[start]} {words[end]}"):
-            raise ValueError(f"the times must be in seconds, not in {unit[0]}")
+        _check_seconds(f"{words[start]} {words[end]}")
         return _Columns(start, end, "end" not in found, len(cells))
     return None
+
+
+def _check_seconds(heading: str) -> None:
+    if unit := re.search(rf"\b({OTHER_UNITS})\b", heading):
+        raise ValueError(f"the times must be in seconds, not in {unit[0]}")
 
 
 def _is_title(line: str) -> bool:

@@ -60,7 +60,8 @@ def survey(path: Path) -> tuple[Description, int, list[str]]:
         lossy = not stream.cctx.codec.lossless
         measured = round(8 * decoder.bytes * decoder.rate / max(samples, 1))
         # Vorbis is set by a quality, which its nominal rate reveals and its actual rate does not.
-        bit_rate = (stream.cctx.name == "vorbis" and stream.cctx.bit_rate) or measured
+        nominal = stream.cctx.bit_rate or 0
+        bit_rate = nominal if stream.cctx.name == "vorbis" and 0 < nominal < 2**31 else measured
         labels = _speakers(stream), _tags(container, stream), bit_rate * lossy
         return Description(decoder.rate, stream.cctx.channels, _subtype(stream), *labels, path), samples, faults
 

@@ -4,6 +4,7 @@ import contextlib
 import io
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -38,7 +39,9 @@ def can_hold(container: str, like: Description) -> bool:
 def write(path: Path, container: str, like: Description, pieces: Pieces) -> None:
     if container not in ("FLAC", "OGG", "MP3"):
         carried = chunks.carried_over(like.origin, MAGIC.get(container, b""))
-        has_tags = any(name in (b"info", b"NAME", b"ID3 ") or content[:4] == b"INFO" for name, content in carried)
+        has_tags = any(
+            name in (b"info", b"NAME", b"AUTH", b"ANNO") or content[:4] == b"INFO" for name, content in carried
+        )
         _encode(path, container, like, pieces, {} if has_tags else like.tags)
         chunks.label(path, like, carried)
     elif like.origin or like.tags or like.speakers:  # libsndfile knows few tags, and no speakers
@@ -89,10 +92,11 @@ def _compression(container: str, like: Description) -> dict[str, Any]:
 
 
 def _vorbis_level(like: Description) -> float:
-    """Ask the encoder what bit rate each level would give."""
+    """Ask the encoder what bit rate each level would give. It says only up to about 48 kHz."""
+    probe = replace(like, rate=min(like.rate, 48_000))
 
     def nominal(level: float) -> int:
-        with _open(stream := io.BytesIO(), "OGG", like, compression_level=level) as file:
+        with _open(stream := io.BytesIO(), "OGG", probe, compression_level=level) as file:
             file.write(np.zeros((1, like.channels)))
         return int.from_bytes(stream.getvalue()[NOMINAL_BIT_RATE], "little", signed=True)
 

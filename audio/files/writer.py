@@ -18,7 +18,7 @@ from jaxtyping import Float
 from audiobayes.audio.files import surround
 from audiobayes.audio.files.description import PIECE, Description, Pieces, Warn
 from audiobayes.audio.files.formats import BITS, FLOATS, output_format
-from audiobayes.audio.files.publishing import atomic, naming_failure
+from audiobayes.audio.files.publishing import atomic, check_free, located, naming_failure
 
 type Append = Callable[[Float[np.ndarray, "samples channels"]], None]
 
@@ -56,19 +56,20 @@ def writing(
     with ExitStack() as stack:
         spools = []
         for path, (container, like) in formats.items():
-            draft = stack.enter_context(atomic(path, overwrite))
-            waiting = stack.enter_context(tempfile.TemporaryFile(buffering=0, dir=draft.parent))
-            spools.append(_Spool(path, draft, waiting, container, like))
+            check_free(path, overwrite)
+            (folder := located(path).parent).mkdir(parents=True, exist_ok=True)
+            waiting = stack.enter_context(tempfile.TemporaryFile(buffering=0, dir=folder))
+            spools.append(_Spool(path, waiting, container, like))
         yield [spool.append for spool in spools]
-        for spool in spools:
-            spool.encode(warn)
+        for spool in spools:  # drafts are made only now, so that a run killed at its work leaves nothing
+            spool.encode(stack.enter_context(atomic(spool.path, overwrite)), warn)
 
 
 class _Spool:
     """The peak decides the format and is known only at the end, so samples wait in a nameless file."""
 
-    def __init__(self, path: Path, draft: Path, waiting: IO[bytes], container: str, like: Description) -> None:
-        self.path, self.draft, self.waiting, self.container, self.like = path, draft, waiting, container, like
+    def __init__(self, path: Path, waiting: IO[bytes], container: str, like: Description) -> None:
+        self.path, self.waiting, self.container, self.like = path, waiting, container, like
         self.dtype = np.dtype(np.float64 if like.subtype in ("DOUBLE", "PCM_32") else np.float32)
         self.peak = 0.0
 
@@ -81,7 +82,7 @@ class _Spool:
             while data:  # unbuffered, so that a full disk shows here and not on closing
                 data = data[self.waiting.write(data) :]
 
-    def encode(self, warn: Warn) -> None:
+    def encode(self, draft: Path, warn: Warn) -> None:
         subtype, gain = self._headroom(warn)
         container = "RF64" if self.container == "WAV" and self.waiting.tell() > WAV_LIMIT else self.container
         stored = self.waiting.tell() // self.dtype.itemsize * BITS.get(subtype, 8 * self.dtype.itemsize) // 8
@@ -89,7 +90,7 @@ class _Spool:
             raise ValueError(f"cannot write {self.path}: AIFF holds at most 4 GB, so write a .wav file")
         like = replace(self.like, subtype=subtype)
         with naming_failure(self.path):
-            _library(container, subtype).write(self.draft, container, like, self._pieces(gain, subtype))
+            _library(container, subtype).write(draft, container, like, self._pieces(gain, subtype))
         self.waiting.truncate(0)
 
     def _headroom(self, warn: Warn) -> tuple[str, float]:

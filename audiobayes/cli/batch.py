@@ -20,7 +20,7 @@ def run_all(jobs: list[DenoisingJob], scheduler: str | None = None) -> None:
             waiting.append(job)
     if scheduler and waiting:
         anchored = [job.anchored() for job in waiting]
-        outcomes = on_cluster(_attempt, anchored, scheduler, lost=lambda error: ([], repr(error)))
+        outcomes = on_cluster(_attempt, anchored, scheduler, lost=lambda error: ([], f"the cluster lost it: {error!r}"))
     else:
         outcomes = enumerate(map(_attempt, waiting))
     failures = []

@@ -43,7 +43,12 @@ def _writable(paths: list[Path]) -> list[Path]:
 def _audio_under(folder: Path, output: Path, linked: list[Path]) -> list[Path]:
     """Adds links to folders to `linked`. A folder that cannot be listed counts as a recording, and so as a failure."""
     found: list[Path] = []
-    for parent, folders, names in folder.walk(on_error=lambda error: found.append(Path(error.filename))):
+
+    def unlisted(error: OSError) -> None:
+        print(f"Passed over: {error.filename}: {error.strerror}", file=sys.stderr)
+        found.append(Path(error.filename))
+
+    for parent, folders, names in folder.walk(on_error=unlisted):
         for path in sorted(parent / name for name in folders + names):
             if reason := _reason_to_pass(path, output):
                 print(f"Passed over: {path}: {reason}", file=sys.stderr)
