@@ -1,16 +1,13 @@
 """Cut a long recording into overlapping blocks, and join what is made of them without a seam."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
 from jaxtyping import Float
-
-BLOCK_SECONDS = (32.7, 24.5, 16.3, 12.2, 8.1)  # each just under a length that recordings are padded to
-MOST_VALUES = 9e7  # by the count in `longest_block`; a fit then peaks at about 2 GB
 
 
 class Recording(Protocol):
@@ -42,12 +39,6 @@ class Block:
     def step(self) -> int:
         """Samples from this block's start to the next one's."""
         return self.length - self.overlap
-
-
-def longest_block(rate: float, channels: int, sources: int = 0) -> int:
-    """The most samples to fit at once. Memory grows with the square of the channels, so large arrays get fewer."""
-    values = rate * (channels * (channels + 6) + 2 * sources * (channels + 3))
-    return int(rate * next((each for each in BLOCK_SECONDS if each * values <= MOST_VALUES), BLOCK_SECONDS[-1]))
 
 
 def cut(samples: int, longest: int, overlap: int) -> list[Block]:
@@ -87,23 +78,3 @@ def gather(pieces: Iterable[np.ndarray], samples: int) -> Float[np.ndarray, "*pa
         whole[..., start : start + piece.shape[-2], :] = piece
         start += piece.shape[-2]
     return whole
-
-
-class Loudest[Result]:
-    """Passes on the blocks' results, and keeps the loudest to stand for them all: together they would fill memory."""
-
-    block: Block
-    result: Result
-
-    def __init__(self, results: Iterable[tuple[Block, Result]], parts: Callable[[Result], np.ndarray]) -> None:
-        self._results, self._parts = results, parts
-
-    def __iter__(self) -> Iterator[tuple[Block, np.ndarray]]:
-        """Each block with its parts, ready for `join`."""
-        most = -1.0
-        for block, result in self._results:
-            parts = self._parts(result)[..., : block.length, :]
-            if (level := float(parts.std(dtype=float))) > most:
-                most, self.block, self.result = level, block, result
-            del result  # frees its arrays before the next fit
-            yield block, parts

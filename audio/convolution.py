@@ -47,7 +47,10 @@ class Mixer:
 
     @classmethod
     def of(
-        cls, filters: Float[Array, "sources taps channels"], transforms: Sequence[LappedTransform], shapes: Sequence[Any]
+        cls,
+        filters: Float[Array, "sources taps channels"],
+        transforms: Sequence[LappedTransform],
+        shapes: Sequence[Any],
     ) -> "Mixer":
         """For coefficients of these `shapes`, with no colour."""
         responses = jnp.fft.rfft(jnp.swapaxes(filters, 1, 2), shapes[0][-1] * transforms[0].hop)

@@ -44,7 +44,7 @@ DENOISE_METHODS: dict[str | None, set[str]] = {
     "mwf": _DENOISING,
     "gevd": _DENOISING,
 }
-_FILTERED = _EVERY_FIT | {"filters", "model"}
+_FILTERED = _EVERY_FIT | {"filters", "model", "e_step"}
 _LAPPED = _FILTERED | {"transform", "overlap"}
 FILTERED_METHODS: dict[str | None, set[str]] = {
     None: _LAPPED,

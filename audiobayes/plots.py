@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from xarray import Dataset, DataTree
 
-    from audiobayes.denoised import Denoised
-
 RANGE = 80  # dB shown below the peak
 MOST_COLUMNS = 2000  # longer pictures are averaged over time
 
@@ -123,7 +121,7 @@ def tails(check: "Dataset", ax: "Axes | None" = None) -> "Axes":
 
 
 def credible_band(
-    result: "Denoised", start: float, end: float, ax: "Axes | None" = None, *, probability: float = 0.9
+    result: Any, start: float, end: float, ax: "Axes | None" = None, *, probability: float = 0.9
 ) -> "Axes":
     """The speech at the first microphone from `start` to `end` seconds, inside its credible band."""
     times = np.arange(len(result.audio)) / result.rate
@@ -196,9 +194,8 @@ def _factor(result: Any, kind: str, source: int) -> np.ndarray:
 
 def _frame_times(result: Any, frames: int, frequencies: int) -> np.ndarray | None:
     """In seconds, without the padding; None for a bare fit, which knows no sample rate."""
-    for holder in (result, getattr(result, "sampler", None)):
-        if axes := getattr(holder, "axes", None):
-            return axes.times
+    if axes := getattr(result, "axes", None):
+        return axes.times
     if not getattr(result, "rate", None):
         return None
     recording = getattr(result.fit.state, "recording", None)  # with known filters, frames tile its period

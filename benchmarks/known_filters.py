@@ -15,8 +15,8 @@ from slides import image_sdr, line_ups, record
 
 import audiobayes
 from audiobayes.inference.convolutive.mean_field import ConvolutiveMeanField
-from audiobayes.inference.driver import fit
 from audiobayes.inference.convolutive.posterior import draw_sources
+from audiobayes.inference.driver import fit
 
 app = typer.Typer()
 METHODS = ("expectation-propagation", "mean-field")

@@ -46,7 +46,9 @@ def iterate(
     with tqdm(desc=f"Fitting {program.name}", **bar, **({} if is_watched else {"disable": True})) as progress:
         while count <= iterations and not done:
             started = time.perf_counter()
-            loop, figures, done = _advance(e_step, m_step, program, loop, min(length, iterations + 1 - count), may_settle)
+            loop, figures, done = _advance(
+                e_step, m_step, program, loop, min(length, iterations + 1 - count), may_settle
+            )
             taken, figures, done = int(loop.count) - count, jax.device_get(figures), bool(done)
             length = int(np.clip(taken * BURST_SECONDS / (time.perf_counter() - started), 2, BURST))
             bursts.append({name: values[:taken] for name, values in figures.items()})
@@ -61,7 +63,9 @@ def _begin(e_step: EStep, m_step: MStep, program: Program, params: Values, seed:
     state = e_step.init(program, params, jax.random.key(seed, impl="philox4x32"))  # twice as fast as the default
     steps = [jnp.zeros_like(each) for each in _watched(e_step, params, state)]
     objectives = jnp.full(3, jnp.nan, jnp.result_type(float))
-    return Loop(jnp.zeros((), int), params, m_step.init(program, params), state, objectives, steps, jnp.ones(len(steps)))
+    return Loop(
+        jnp.zeros((), int), params, m_step.init(program, params), state, objectives, steps, jnp.ones(len(steps))
+    )
 
 
 @compiled(0, 1)

@@ -42,6 +42,11 @@ class Posterior:
         """What stands between the draws and the model's posterior at the fitted parameters."""
         return "exact"
 
+    @property
+    def has_maps(self) -> bool:
+        """Whether `tree` has a map of impulses."""
+        return False
+
     def means(self, count: int, data: Array | None = None) -> Sources:
         """Of the first `count` sources. With `data` in place of the recording, the fitted filter is applied to that."""
         return _means(self, count, self.program if data is None else self.program.with_data(data))
@@ -114,7 +119,9 @@ def sources_given(
 def _register(kind: type[Posterior]) -> None:
     """So that a posterior can be passed into `jit`, where it has no history."""
     jax.tree_util.register_pytree_node(
-        kind, lambda each: ((each.program, each.params, each.state), each.e_step), lambda e_step, parts: kind(e_step, *parts, {})  # type: ignore[call-arg]
+        kind,
+        lambda each: ((each.program, each.params, each.state), each.e_step),
+        lambda e_step, parts: kind(e_step, *parts, {}),  # type: ignore[call-arg]
     )
 
 

@@ -117,7 +117,9 @@ class Program:
     def reads(self, part: Any) -> frozenset[str]:
         """The parameters and latent sites that a part of the outline is computed from."""
         owners = [name for name, each in sorted(self.shapes.items()) for _ in jax.tree.leaves(each)]
-        return frozenset(name for name, used in zip(owners[::-1], self.form.sites.needs(part)[::-1], strict=False) if used)
+        return frozenset(
+            name for name, used in zip(owners[::-1], self.form.sites.needs(part)[::-1], strict=False) if used
+        )
 
     def evaluate(self, part: Any, values: Values) -> Any:
         """A part of the outline at `values`. Whatever they leave out takes its starting value."""

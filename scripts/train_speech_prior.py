@@ -11,8 +11,8 @@ from pathlib import Path
 import soundfile
 import typer
 
-from audiobayes.speech_prior import SHIPPED
-from audiobayes.training import learn_speech_prior
+from audiobayes.denoising.priors import SHIPPED
+from audiobayes.denoising.training import learn_speech_prior
 
 
 def main(folder: Path, output: Path = SHIPPED, steps: int = 13000) -> None:

@@ -13,17 +13,17 @@ from numpyro.infer import Trace_ELBO
 from scipy import optimize, stats
 
 from audiobayes.audio.lapped import MDCT, OFSTFT
-from audiobayes.inference.convolutive.mean_field import ConvolutiveMeanField
-from audiobayes.inference.driver import fit
 from audiobayes.inference.convolutive.expectation_propagation import ExpectationPropagation
+from audiobayes.inference.convolutive.mean_field import ConvolutiveMeanField
 from audiobayes.inference.convolutive.narrowband import Narrowband
-from audiobayes.inference.program import UnsupportedModel
 from audiobayes.inference.convolutive.posterior import fitted_problem, perturb_and_solve
 from audiobayes.inference.convolutive.sparse_mode import SparseMode
+from audiobayes.inference.driver import fit
+from audiobayes.inference.program import UnsupportedModel
 from audiobayes.models.convolutive import convolutive_model, gaussian_sources, student_sources
 from audiobayes.models.distributions.convolutive_mixture import ConvolutiveMixture, coefficient_shapes
-from audiobayes.models.narrowband import NarrowbandMixture, narrowband_sources
 from audiobayes.models.distributions.source_priors import PatchStudentT, RadialLaplace
+from audiobayes.models.narrowband import NarrowbandMixture, narrowband_sources
 
 SAMPLES, PERIOD, NOISE = 53, 64, np.array([0.05, 0.1])
 RNG = np.random.default_rng(0)

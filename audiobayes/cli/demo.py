@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from audiobayes import examples, plots
 from audiobayes.audio import files
 from audiobayes.audio.metrics import si_sdr
-from audiobayes.denoising import denoise
-from audiobayes.separation import separate
+from audiobayes.denoising.api import denoise
+from audiobayes.separation.api import separate
 
 DEFAULT_FOLDER = Path("demo")
 SOURCES = ("first_talker", "second_talker", "melody")

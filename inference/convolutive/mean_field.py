@@ -90,7 +90,9 @@ class ConvolutiveMeanField(ConvolutiveEStep):
         spread = sum(jnp.sum(g * c, axis=(1, 2, 3, 4, 5)) for g, c in zip(energies, covariances, strict=True))
         power = jax.tree.map(lambda z, c: z**2 + jnp.stack([c[k, k] for k in range(len(c))]), mean, covariances)
         misfit = jnp.sum(residual**2, axis=-1) / recording.counts
-        posterior = SourcePosterior(mean, power, misfit + spread / recording.counts, Factors(energies, covariances, misfit))
+        posterior = SourcePosterior(
+            mean, power, misfit + spread / recording.counts, Factors(energies, covariances, misfit)
+        )
         entropy = (sum(log_determinants) + sum(z.size for z in mean) * (1 + np.log(2 * np.pi))) / 2
         return posterior, expected_log_joint(problem, posterior) + entropy
 

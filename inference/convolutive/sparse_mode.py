@@ -11,9 +11,16 @@ from audiobayes.audio.convolution import Coefficients
 from audiobayes.inference.convolutive.e_step import ConvolutiveEStep
 from audiobayes.inference.convolutive.problem import ConvolutiveState, Problem, SourcePosterior
 from audiobayes.inference.convolutive.sites import log_prior
+from audiobayes.inference.convolutive.splitting import (
+    Split,
+    common_spectrum,
+    ease_noise,
+    nearest_level,
+    penalties,
+    sweep,
+)
 from audiobayes.inference.program import Program, UnsupportedModel, Values
 from audiobayes.inference.tracing.sites import unwrap
-from audiobayes.inference.convolutive.splitting import Split, common_spectrum, ease_noise, nearest_level, penalties, sweep
 from audiobayes.models.distributions.source_priors import RadialLaplace
 
 

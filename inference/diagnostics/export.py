@@ -33,7 +33,7 @@ class Axes(NamedTuple):
     def counting(cls, frequencies: int, frames: int) -> "Axes":
         return cls(np.arange(frames), np.arange(frequencies), ("frame", "index"))
 
-    def of_bands(self, membership: Float[ArrayLike, "bands frequencies"] | None) -> "Axes":
+    def of_bands(self, membership: Any) -> "Axes":
         """A band lies at its centre."""
         if membership is None:
             return self
@@ -163,7 +163,9 @@ def tree_of(
         """Sites share a coordinate unless theirs differ."""
         if label in coordinates and not (dimension is None and np.array_equal(coordinates[label][1], values)):
             label = f"{name}_{label}"
-        units = {"units": axes.units[label.endswith("frequency")]} if axes and label.endswith(("time", "frequency")) else {}
+        units = (
+            {"units": axes.units[label.endswith("frequency")]} if axes and label.endswith(("time", "frequency")) else {}
+        )
         coordinates[label] = dimension or label, values, units
         return label
 
@@ -171,7 +173,9 @@ def tree_of(
         name = site.replace("/", "_")  # netCDF has no slashes in names
         if places and site in places:
             whole = program.shapes[site].shape
-            for (label, labels), index in zip(site_axes(program, site, whole, axes), np.unravel_index(places[site], whole), strict=True):
+            for (label, labels), index in zip(
+                site_axes(program, site, whole, axes), np.unravel_index(places[site], whole), strict=True
+            ):
                 shared(label, name, f"{name}_bin", labels[index])
             variables[name] = ("chain", "draw", f"{name}_bin"), values
         else:

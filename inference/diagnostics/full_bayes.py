@@ -71,7 +71,9 @@ def full_bayes(
     tree = tree_of(fit.program, aligned(params), axes, statistics=statistics, params=fit.params, **attributes)  # type: ignore[arg-type]
     drawn = tree["posterior"].to_dataset()
     if name:
-        coordinates = {f"bin_{key}" if key in drawn.coords else key: each for key, each in grid.coordinates(places).items()}
+        coordinates = {
+            f"bin_{key}" if key in drawn.coords else key: each for key, each in grid.coordinates(places).items()
+        }
         own = by_draw(coordinates, log_impulse=np.log(impulses), **{name.replace("/", "_"): impulses})
         tree["posterior"] = drawn.merge(own)
     if log_likelihood:

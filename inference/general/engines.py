@@ -155,7 +155,9 @@ class Variational(_AroundNumPyro):
             svi = self._svi(program, params)
             svi.init(jax.random.key(0))  # sets its attributes, and the guide's
             memory, losses = jax.lax.scan(lambda state, _: svi.stable_update(state), memory, length=self.steps)
-            guide = handlers.substitute(handlers.seed(svi.guide, jax.random.fold_in(memory.rng_key, 1)), svi.get_params(memory))
+            guide = handlers.substitute(
+                handlers.seed(svi.guide, jax.random.fold_in(memory.rng_key, 1)), svi.get_params(memory)
+            )
             trace = handlers.trace(guide).get_trace()
         bound = -jnp.nanmean(losses) - program.log_density(params, without=self.sites)
         return memory, {name: trace[name]["value"] for name in program.latents}, {"objective": bound}

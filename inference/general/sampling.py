@@ -59,7 +59,9 @@ class SamplingEStep(EStep):
             is_spectrum = len(site["value"].shape) == 3 and len(law.batch_shape) == 2
             if type(law) in (DiagonalisedGaussian, ComplexGaussian) and is_spectrum and len(program.observed) == 1:
                 beside_powers = site["value"], law.means, matrices_of(program, name), vars(law).get("gains")
-                owned = owned_matrices(program, name) if program.reads(beside_powers).isdisjoint(program.latents) else ()
+                owned = (
+                    owned_matrices(program, name) if program.reads(beside_powers).isdisjoint(program.latents) else ()
+                )
                 return replace(self, sites=tuple(covered), gaussian=ImpulseSites(name, None, ()), owned=owned)
         return replace(self, sites=tuple(covered))
 
@@ -72,7 +74,9 @@ class SamplingEStep(EStep):
         def draw(index: Array, carry: Any) -> Any:
             memory, latents, figures = advance(carry[0])
             figures = {"objective": figures["objective"]} if "objective" in figures else {}
-            return memory, jax.tree.map(lambda kept, new: kept.at[jnp.maximum(index, 0)].set(new), carry[1], (latents, figures))
+            return memory, jax.tree.map(
+                lambda kept, new: kept.at[jnp.maximum(index, 0)].set(new), carry[1], (latents, figures)
+            )
 
         advance = jax.jit(lambda memory: self.advance(program, params, memory))  # so that it is traced once
         memory, skipped = self.resume(program, params, state.memory, state.count)
@@ -94,20 +98,30 @@ class SamplingEStep(EStep):
         values = probe(program, params) | params
         law, site = self.gaussian.gaussian(program, values), program.site(self.gaussian.observed, values)
         priors = [name for name in program.readers(program.parameters) if name in self.sites and name != site["name"]]
-        return law.total_variance, (law.basis, law.centred(site["value"]), site_weight(site), program.terms(values, priors))
+        return law.total_variance, (
+            law.basis,
+            law.centred(site["value"]),
+            site_weight(site),
+            program.terms(values, priors),
+        )
 
-    def pull_back(self, program: Program, params: Values, state: Sampled, names: tuple[str, ...]) -> tuple[Values, Values]:
+    def pull_back(
+        self, program: Program, params: Values, state: Sampled, names: tuple[str, ...]
+    ) -> tuple[Values, Values]:
         """`power / d**2` and `1 / d`, for the variance `d`, draw by draw."""
         assert (found := self.gaussian) is not None
 
         def parts(latents: Values) -> tuple[Values, Values]:
             values = params | latents
             variance, back = jax.vjp(
-                lambda moved: found.gaussian(program, values | moved).total_variance, {name: params[name] for name in names}
+                lambda moved: found.gaussian(program, values | moved).total_variance,
+                {name: params[name] for name in names},
             )
             site = program.site(found.observed, values)
             positive = site_weight(site)[:, None] / variance
-            return back(positive * found.gaussian(program, values).power_of(site["value"]) / variance)[0], back(positive)[0]
+            return back(positive * found.gaussian(program, values).power_of(site["value"]) / variance)[0], back(
+                positive
+            )[0]
 
         return average(parts, state.draws)
 

@@ -1,5 +1,7 @@
 """The closed forms for a complex Gaussian's basis and covariances."""
 
+from numpyro.distributions import constraints
+
 from audiobayes.inference.program import Program
 from audiobayes.inference.readings import only_fills
 from audiobayes.inference.tracing.sites import unwrap
@@ -13,7 +15,6 @@ from audiobayes.models.distributions.complex_gaussian import (
 )
 from audiobayes.models.distributions.covariances import covariances
 from audiobayes.models.distributions.outer_products import OuterProducts
-from numpyro.distributions import constraints
 
 
 def matrices_of(program: Program, observed: str) -> tuple:
@@ -46,6 +47,8 @@ def best_matrices(
     weighted: bool = False,
 ) -> dict[str, Matrices]:
     if is_full:
-        return {name: gaussian.source_covariance(j, value, weight, expect, weighted) for j, name in enumerate(owned) if name}
+        return {
+            name: gaussian.source_covariance(j, value, weight, expect, weighted) for j, name in enumerate(owned) if name
+        }
     products = OuterProducts.of(gaussian.centred(value)) if products is None and any(owned) else products
     return {name: gaussian.projected_basis(products, weight, expect) for name in owned if name and products}

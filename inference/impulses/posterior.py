@@ -38,6 +38,10 @@ class ImpulsePosterior(Posterior):
         return "exact" if self.e_step.found.impulse is None else "Monte Carlo"
 
     @property
+    def has_maps(self) -> bool:
+        return self.e_step.found.impulse is not None
+
+    @property
     def target(self) -> ImpulseTarget:
         return _target(self)
 

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.distributions import Distribution
 
-from audiobayes.inference.impulses.target import Impulses, ImpulseTarget
 from audiobayes.inference.impulses.grid import Grid
+from audiobayes.inference.impulses.target import Impulses, ImpulseTarget
 from audiobayes.models.distributions.log_grid import LOG_GRID
 from audiobayes.models.distributions.stable_laws import PositiveStable, density_table, read_table
 

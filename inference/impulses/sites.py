@@ -45,7 +45,11 @@ class ImpulseSites(NamedTuple):
             if name in program.reads(prior["fn"]):
                 raise _unserved(name, "has a prior that ties each value to others")
             lower = getattr(unwrap(prior).support, "lower_bound", -1)
-            if prior["scale"] is not None or prior["fn"].support.is_discrete or not (isinstance(lower, Slot) or lower >= 0):
+            if (
+                prior["scale"] is not None
+                or prior["fn"].support.is_discrete
+                or not (isinstance(lower, Slot) or lower >= 0)
+            ):
                 raise _unserved(name, "must have a continuous, positive prior outside `handlers.scale`")
             return cls(observed, name, shape)
         return cls(observed, None, ())
@@ -105,7 +109,9 @@ class ImpulseSites(NamedTuple):
         params = {name: value for name, value in values.items() if name != self.impulse}
         target = self.target(program, params, Summary(None, self.membership(program, start)))
         impulse = jnp.atleast_2d(values[self.impulse] if self.impulse else 1.0)
-        terms = DiagonalisedGaussian.log_density_of(self.gaussian(program, params), target.power, target.variance(impulse))
+        terms = DiagonalisedGaussian.log_density_of(
+            self.gaussian(program, params), target.power, target.variance(impulse)
+        )
         if self.impulse and masks_of(prior := program.site(self.impulse, params)):  # harmless where nothing is heard
             terms = jnp.where(target.spread(jnp.atleast_2d(site_weight(prior))) > 0, terms, jnp.nan)
         return {self.observed: jnp.where(target.weight > 0, target.weight * terms, 0)}

@@ -23,7 +23,7 @@ from audiobayes.audio.files.publishing import naming_failure
 if TYPE_CHECKING:
     import h5py
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # A file may unpack to this many bytes, and this many for each of its own: more than `write` saves even on silence.
 FREE_BYTES, MOST_COMPRESSION = 2**26, 250
 

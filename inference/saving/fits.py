@@ -44,7 +44,9 @@ def vocabulary() -> dict[str, Any]:
         for name, law in vars(distributions).items()
         if isinstance(law, type) and issubclass(law, distributions.Distribution)
     }
-    modules = [importlib.import_module(each.name) for each in pkgutil.walk_packages(models.__path__, "audiobayes.models.")]
+    modules = [
+        importlib.import_module(each.name) for each in pkgutil.walk_packages(models.__path__, "audiobayes.models.")
+    ]
     defined = {
         name: member
         for module in modules
@@ -64,14 +66,18 @@ def fit_parts(posterior: Posterior, plan: Plan) -> dict[str, Any]:
     program, params = posterior.program, posterior.params
     model, args, kwargs = program.call
     parts: dict[str, Any] = {"args": args, "kwargs": kwargs, "mask": program.mask, "history": posterior.history}
-    parts |= {"params": jax.tree.leaves(params), "posterior": posterior.arrays(), "plan": (plan.sites, plan.passed_over)}
+    parts |= {
+        "params": jax.tree.leaves(params),
+        "posterior": posterior.arrays(),
+        "plan": (plan.sites, plan.passed_over),
+    }
     if can_save(model):
         parts["model"] = _with_defaults(model, args, kwargs)
     else:  # the caller must supply it again, and its density tells whether it is the same
         parts["own_model"] = {"name": program.name, "log_density": float(_log_density(program, params, None))}
     if can_save(params):
         parts["params"] = params
-    return parts | _engine(posterior.e_step)
+    return parts | engine_parts(posterior.e_step)
 
 
 def rebuilt_fit(parts: dict[str, Any], model: Callable[..., Any] | None) -> tuple[Any, ...]:
@@ -88,7 +94,9 @@ def rebuilt_fit(parts: dict[str, Any], model: Callable[..., Any] | None) -> tupl
     fits = [each.shape for each in jax.tree.leaves(shapes)] == [np.shape(each) for each in saved]
     params = starting_params(program, 0, jax.tree.unflatten(jax.tree.structure(shapes), saved)) if fits else {}
     if own and not (fits and _is_same(program, params, own["log_density"], parts.get("at"))):
-        raise ValueError(f"the model differs from the one that was fitted, {own['name']!r}: pass it with the same settings")
+        raise ValueError(
+            f"the model differs from the one that was fitted, {own['name']!r}: pass it with the same settings"
+        )
     known = {field.name for field in dataclasses.fields(parts["engine"])}
     e_step = parts["engine"](**{name: each for name, each in parts["settings"].items() if name in known})
     e_step = e_step.prepare(program, params)
@@ -109,7 +117,9 @@ def _from_version_1(parts: dict[str, Any], program: Program) -> dict[str, Any]:
     """The splitting engines' colour was a parameter, and a model was known by its density with every latent at 1."""
     params, arrays = dict(parts["params"]), dict(parts.get("posterior", {}))
     colour = None if "colour" in program.parameters or "mean" not in arrays else params.pop("colour", None)
-    arrays |= {name: each for name, each in (("colour", colour), ("covariances", parts.get("covariances"))) if each is not None}
+    arrays |= {
+        name: each for name, each in (("colour", colour), ("covariances", parts.get("covariances"))) if each is not None
+    }
     ones = {name: np.ones(program.shapes[name].shape) for name in program.latents}
     return parts | {"params": params, "posterior": arrays, "at": (ones, colour)}
 
@@ -118,7 +128,7 @@ def _is_same(program: Program, params: Values, log_density: float, at: Any) -> b
     return bool(np.isclose(_log_density(program, params, at), log_density, rtol=1e-4, equal_nan=True))
 
 
-def _engine(e_step: EStep) -> dict[str, Any]:
+def engine_parts(e_step: EStep) -> dict[str, Any]:
     """An engine of the user's own is recorded as the first of ours that reads the same posterior."""
     changed = [field.name for field in dataclasses.fields(e_step) if getattr(e_step, field.name) != field.default]
     settings = {name: getattr(e_step, name) for name in changed if name not in SET_BY_PREPARE}

@@ -94,7 +94,9 @@ def _masked(trace: Trace, mask: Any) -> Trace:
 def _fits(shape: tuple[int, ...], site: Site) -> bool:
     whole = np.broadcast_shapes(site["fn"].shape(), np.shape(site["value"]))
     batch = whole[: len(whole) - site["fn"].event_dim]
-    return len(shape) <= len(batch) and all(size in (1, own) for size, own in zip(shape[::-1], batch[::-1], strict=False))
+    return len(shape) <= len(batch) and all(
+        size in (1, own) for size, own in zip(shape[::-1], batch[::-1], strict=False)
+    )
 
 
 def _kept(site: Site) -> Site:

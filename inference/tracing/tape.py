@@ -73,10 +73,14 @@ def _without_numbers(jaxpr: Jaxpr) -> tuple[Jaxpr, np.ndarray]:
         found.update({new: old.val for new, old in zip(lifted, atoms, strict=True) if new is not old})
         return lifted
 
-    equations = [each if each.primitive.name == "pow" else each.replace(invars=lift(each.invars)) for each in jaxpr.eqns]
+    equations = [
+        each if each.primitive.name == "pow" else each.replace(invars=lift(each.invars)) for each in jaxpr.eqns
+    ]
     outputs = lift(jaxpr.outvars)
     inputs = [*found, *jaxpr.constvars, *jaxpr.invars]
-    return jaxpr.replace(constvars=[], invars=inputs, outvars=outputs, eqns=equations), np.array([*found.values()], real)
+    return jaxpr.replace(constvars=[], invars=inputs, outvars=outputs, eqns=equations), np.array(
+        [*found.values()], real
+    )
 
 
 def _inner_arrays(jaxpr: Jaxpr) -> Iterator[Any]:

@@ -112,7 +112,9 @@ class DiagonalisedGaussian(Mixture):
             prior = jnp.sqrt(variances) * transform(adjoint(left @ right), white[: len(variances)].mT)
         missed = jnp.where(observed[..., None, :], transform(law.basis, law.centred(value).mT) - add_up(prior), 0)
         images = transform(mixing, prior + variances / law.total_variance * missed).mT
-        return Sources(jnp.stack([each + mean for each, mean in zip(images, law.means, strict=True)]) if law.means else images)
+        return Sources(
+            jnp.stack([each + mean for each, mean in zip(images, law.means, strict=True)]) if law.means else images
+        )
 
     def source_mean(self, source: int, value: Spectrum, expect: Expectation) -> Spectrum:
         """The marginal Wiener filter, `m_j + E[C_j C^-1] (x - m)`: a gain on each channel of the diagonal basis."""

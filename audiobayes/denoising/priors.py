@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from audiobayes.audio.files import atomic
 from audiobayes.models.speech_network import BINS, Weights, speech_share
 
-SHIPPED = Path(__file__).parent / "data" / "speech_prior.npz"
+SHIPPED = Path(__file__).parents[1] / "data" / "speech_prior.npz"
 FORMAT_VERSION = 1
 
 

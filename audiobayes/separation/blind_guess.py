@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Complex, Float
 
 from audiobayes.audio.grids import smooth
 from audiobayes.audio.permutations import align, band_means, reorder, triangles
+from audiobayes.inference.tracing.compilation import compiled
 from audiobayes.models.blind import BlindClip
 from audiobayes.models.distributions.outer_products import OuterProducts
 
@@ -51,19 +52,17 @@ def _shares(spectrum: Spectrum, hertz: np.ndarray, sources: int, seed: int) -> A
     return _soften(cluster(reorder(shares, orders), reorder(sizes, orders), bands, TOGETHER)[0])
 
 
-@jax.jit
+@compiled()
 def _whitener(spectrum: Array) -> Array:
-    return _outer_products(spectrum).whitener
+    return OuterProducts.of(spectrum).whitener
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
+@compiled()
 def _outer_products(spectrum: Array) -> OuterProducts:
     return OuterProducts.of(spectrum)
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
+@compiled()
 def _cluster(
     products: OuterProducts,
     heard: Bool[Array, " frames"],
@@ -99,6 +98,6 @@ def _cluster(
     )
 
 
-@jax.jit
+@compiled()
 def _soften(shares: PerSource) -> Float[Array, "sources frequencies frames"]:
     return smooth(smooth(shares, 0), 2).swapaxes(0, 1) ** 2 + LEAST_SHARE

@@ -15,12 +15,13 @@ from audiobayes.audio.framing import Framing
 from audiobayes.audio.grids import smooth
 from audiobayes.audio.labels import Span
 from audiobayes.audio.stft import STFT
+from audiobayes.denoising.priors import SpeechPrior, shipped_prior
+from audiobayes.inference.tracing.compilation import compiled
 from audiobayes.models.clip import Clip
-from audiobayes.models.distributions.complex_gaussian import diagonalise
-from audiobayes.models.impulses import stable
 from audiobayes.models.distributions.log_grid import LOG_GRID, log_masses
-from audiobayes.models.distributions.outer_products import OuterProducts, regularise
-from audiobayes.speech_prior import SpeechPrior
+from audiobayes.models.distributions.outer_products import OuterProducts
+from audiobayes.models.impulses import stable
+from audiobayes.models.spatial import speech_basis
 
 type Spectrum = Complex[np.ndarray, "frequencies frames channels"]
 type Share = Float[np.ndarray, "frequencies frames"]
@@ -33,15 +34,14 @@ MARKED_PAUSE = 20  # how much more a marked pause says about the noise than any 
 def first_guess(
     audio: Float[np.ndarray, "samples channels"],
     framing: Framing,
-    prior: SpeechPrior,
+    prior: SpeechPrior | None,
     spans: Sequence[Span] | None,
     alpha: float,
-    by_frame: bool,
 ) -> Clip:
-    """Outside `spans` there is no speech. With `by_frame`, covariances come from whole frames of speech and pause."""
+    """Outside `spans` there is no speech."""
     spectrum = framing.analyse(audio)
     power = _power(spectrum)
-    share = _speech_share(audio, framing, spectrum, prior)
+    share = _speech_share(audio, framing, spectrum, prior or shipped_prior())
     fraction = np.sum(share * power, axis=0) / (power.sum(0) + 1e-30)
     heard = power.any(0)
     if spans is None:
@@ -56,15 +56,12 @@ def first_guess(
     pauses = heard & ~activity
     if pauses.sum() < QUIETEST * heard.sum() and (spans is None or pauses.sum() < 2 * audio.shape[1]):
         pauses = heard & (fraction * activity <= np.quantile((fraction * activity)[heard], QUIETEST))
-    if by_frame:
-        share = np.broadcast_to(~pauses, share.shape).astype(np.float32)
     basis, gains, speech_power = _spatial_guess(
         spectrum, share, np.stack([heard, heard * noise_weight]), float(confidence)
     )
     scale = noise_scale(power[:, pauses], alpha, audio.shape[1])
-    return Clip(
-        spectrum, activity.astype(np.float32), scale, basis, gains, speech_power, framing.stft.frequencies[1].item()
-    )
+    spacing, pauses = framing.stft.frequencies[1].item(), (pauses * noise_weight).astype(np.float32)
+    return Clip(spectrum, activity.astype(np.float32), scale, basis, gains, speech_power, spacing, pauses)
 
 
 def noise_scale(
@@ -100,18 +97,15 @@ def _speech_share(audio: np.ndarray, framing: Framing, spectrum: Spectrum, prior
     return speech_size / (speech_size + noise_size + 1e-30)
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
+@compiled()
 def _spatial_guess(
     spectrum: Array, share: Array, frame_weights: Float[Array, "2 frames"], confidence: float
 ) -> tuple[Array, Array, Array]:
     """Diagonalise the covariances of the bins that are surely speech and of those that are surely noise."""
+    basis, gains = speech_basis(
+        spectrum, *((each**4 + 1e-12) * frames for each, frames in zip((share, 1 - share), frame_weights))
+    )
     products = OuterProducts.of(spectrum)
-    weights = (jnp.stack([share, 1 - share], axis=1) ** 4 + 1e-12) * frame_weights + 1e-24
-    speech, noise = jnp.unstack(products.weighted_sums(weights / weights.sum(-1, keepdims=True)), axis=1)
-    basis, ratios = diagonalise(speech, regularise(noise))
-    basis = basis @ products.whitener
-    gains = jnp.maximum(ratios - 1, 0.01 * ratios)
     power = jnp.sum(products.power(basis) * gains[..., None], axis=1) / (
         jnp.sum(gains**2, axis=1, keepdims=True) + 1e-30
     )

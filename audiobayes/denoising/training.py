@@ -13,10 +13,10 @@ from tqdm import trange
 
 from audiobayes.audio.stft import STFT
 from audiobayes.audio.synthetic_noise import RATE, Signal, colour, random_noise, reverberate, unit_power
+from audiobayes.denoising.priors import SpeechPrior
 from audiobayes.inputs import as_audio
 from audiobayes.models import speech_network
 from audiobayes.models.speech_network import BINS, Weights
-from audiobayes.speech_prior import SpeechPrior
 
 EXCERPT = 3 * RATE
 BATCH = 6

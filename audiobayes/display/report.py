@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from audiobayes.audio import files
-from audiobayes.models.denoising import guided
-from audiobayes.notebook_view import player
+from audiobayes.display.notebook_view import player
 
 TITLE = "audiobayes report"
 MOST_SAMPLES = 4_800_000  # over all players: 13 MB of the page
@@ -127,12 +126,10 @@ def _impulses(result: Any) -> str:
     from audiobayes import plots
     from audiobayes.inference.diagnostics.verdicts import verdict
 
-    if getattr(getattr(getattr(result.fit, "e_step", None), "found", None), "impulse", None) is None:
+    if result.fit is None or not result.fit.inferred.has_maps:
         return _text("This model has no impulses to sample, so there is no map and there are no chains to judge.")
     if not np.ptp(next(iter(_signals(result).values())), axis=0).any():
         return _text("The recording is silent, so there is nothing to sample.")
-    if getattr(result, "sampler", True) is None:
-        return _text("A separation in several blocks keeps no chains: report on a shorter clip to see them.")
     tree = result.posterior()
     picture = _picture(lambda axes: plots.posterior_map(tree, ax=axes[0]), 1, "Map of the impulses", height=3.4)
     meaning = "An impulse is how far the noise rises above its steady level. Clicks and knocks show as bright stripes."
@@ -146,7 +143,7 @@ def _convergence(result: Any) -> str:
         return _text("The recording is silent, so nothing was fitted.")
     picture = _picture(lambda axes: plots.objective(result, axes[0]), 1, "The objective by iteration")
     early = " This model stops early on purpose: more iterations barely change the audio."
-    return _text(f"{result.fit!r}. Higher is better.{early if result.fit.program.model is guided else ''}") + picture
+    return _text(f"{result.fit!r}. Higher is better.{early if result.fit.program.name == 'guided' else ''}") + picture
 
 
 def _settings(result: Any) -> str:

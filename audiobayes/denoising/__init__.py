@@ -1,0 +1,1 @@
+"""`denoise`: its recipes, its first guess, and the priors on speech."""

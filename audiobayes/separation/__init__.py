@@ -1,0 +1,1 @@
+"""`separate`: with known filters, and blind."""
