@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, Scalar
 type Vector = Float[Array, " size"]
 
 PAIRS = 10  # of steps and changes of slope that stand for the curvature
-LONGEST_STEP = 2.0  # times one plus each value's size
 SHORTEST_STEP = 1e-7  # of the step first tried
 
 
@@ -49,9 +48,12 @@ class Curvature(NamedTuple):
 
 
 def climb(
-    score: Callable[[Vector], Scalar], start: Vector, curvature: Curvature, trials: int, tolerance: float
+    score: Callable[[Vector], Scalar], start: Vector, curvature: Curvature, reach: Vector, trials: int, tolerance: float
 ) -> tuple[Vector, Curvature]:
-    """Go uphill until a step promises less than `tolerance`, or `trials` steps were taken. The score never falls."""
+    """Go uphill until a step promises less than `tolerance`, or `trials` steps were taken. The score never falls.
+
+    No step moves a value by more than its `reach`.
+    """
 
     def attempt(state: Any) -> Any:
         taken, size, point, best, slope, step, curvature = state
@@ -60,7 +62,7 @@ def climb(
         learnt = curvature.knowing(size * step, slope - new_slope)
         learnt = jax.tree.map(lambda new, old: jnp.where(taken > 0, new, old), learnt, curvature)
         moved, onward = point + size * step, learnt.direction(new_slope)
-        onward /= jnp.maximum(1, jnp.max(jnp.abs(onward) / (LONGEST_STEP * (1 + jnp.abs(moved)))))
+        onward /= jnp.maximum(1, jnp.max(jnp.abs(onward) / reach))
         accepted = taken + 1, jnp.ones(()), moved, value, new_slope, onward, learnt
         shortened = taken, size / 4, point, best, slope, step, curvature
         return jax.tree.map(lambda first, second: jnp.where(better, first, second), accepted, shortened)

@@ -14,12 +14,13 @@ from numpyro.distributions import biject_to, constraints
 from audiobayes.inference.ascent import Curvature, climb
 from audiobayes.inference.e_step import EStep
 from audiobayes.inference.program import Program, Values
-from audiobayes.inference.tracing.sites import constraint_of
+from audiobayes.inference.tracing.sites import constraint_of, elementwise
 
 TINY = 1e-30
 SMALLEST = 1e-15  # a parameter that reached zero could never leave it
 GRADIENT_STEPS = 6  # at most, in one M-step
 NEGLIGIBLE = 1e-3  # nats
+LONGEST_STEP, EDGE = 1.0, 3.5  # on the unconstrained scale of a constrained parameter
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,18 @@ class MStep:
             covered = e_step.partial_objective(program, moved, state, self.gradient)
             return covered + program.log_density(moved, without=e_step.sites)
 
-        point, memory = climb(objective, start, memory, GRADIENT_STEPS, NEGLIGIBLE)
+        def where(test: Callable[[Any], bool]) -> np.ndarray:
+            flags = {name: test(elementwise(constraint_of(program.outline[name]))) for name in sorted(free)}
+            return np.concatenate(
+                [np.full(leaf.size, flags[name]) for name in flags for leaf in jax.tree.leaves(free[name])]
+            )
+
+        # Near the end of an interval the slope vanishes. A parameter that went there early on gets a way back.
+        if (bounded := where(lambda each: hasattr(each, "upper_bound"))).any():
+            inside = jnp.where(bounded, jnp.clip(start, -EDGE, EDGE), start)
+            start = jnp.where(jnp.diff(jax.lax.map(objective, jnp.stack([start, inside]))) > 0, inside, start)
+        reach = jnp.where(where(lambda each: each is constraints.real), 2 + 2 * jnp.abs(start), LONGEST_STEP)
+        point, memory = climb(objective, start, memory, reach, GRADIENT_STEPS, NEGLIGIBLE)
         return params | constrain(unravel(point)), memory
 
 

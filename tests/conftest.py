@@ -36,3 +36,13 @@ def command(tmp_path, monkeypatch):
         return ending.value.code or None
 
     return run
+
+
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """For arrays so small that optimising the code takes far longer than running it."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)

@@ -142,7 +142,7 @@ def test_odd_lengths_have_no_delay(task, change):
 def test_a_fifth_of_a_second_of_eight_channels():
     scene = examples.noisy_scene(8, snr=10, seconds=0.2)
     speech = Task("denoise", scene.mixture, scene.speech[None], {})(scene.mixture)[0]
-    assert si_sdr(speech[:, 0], scene.speech[:, 0]) > 0
+    assert si_sdr(speech[:, 0], scene.speech[:, 0]) > si_sdr(scene.mixture[:, 0], scene.speech[:, 0]) - 1
 
 
 @settings(max_examples=12, deadline=None, derandomize=True, database=None)

@@ -17,6 +17,8 @@ from audiobayes.audio.lapped import MDCT
 from audiobayes.inference import UnsupportedModel, fit
 from audiobayes.models.distributions.convolutive_mixture import ConvolutiveMixture, coefficient_shapes
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 CLIP, BLIND_CLIP = models.Clip.plain(8, 48, 2), models.BlindClip.plain(3, 8, 48, 2)
 RATE, SAMPLES, WINDOW = 8000, 768, 32
 FILTERS = np.random.default_rng(0).normal(size=(2, 8, 2))
@@ -57,14 +59,6 @@ SOURCE_MODELS = {
     "Student's t": models.student_sources,
     "dictionary, convolutive and smooth NMF": partial(models.gaussian_sources, spectrum=three_spectra),
 }
-
-
-@pytest.fixture(scope="module", autouse=True)
-def quick_compilation():
-    """These arrays are so small that optimising the code takes far longer than running it."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def draw(model, *args):

@@ -1,6 +1,7 @@
 """The convolutive engines against dense linear algebra, on a problem small enough to write out."""
 
 import functools
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -16,14 +17,15 @@ from audiobayes.audio.lapped import MDCT, OFSTFT
 from audiobayes.inference.convolutive.expectation_propagation import ExpectationPropagation
 from audiobayes.inference.convolutive.mean_field import ConvolutiveMeanField
 from audiobayes.inference.convolutive.narrowband import Narrowband
-from audiobayes.inference.convolutive.posterior import fitted_problem, perturb_and_solve
+from audiobayes.inference.convolutive.posterior import perturb_and_solve
 from audiobayes.inference.convolutive.sparse_mode import SparseMode
 from audiobayes.inference.driver import fit
 from audiobayes.inference.program import UnsupportedModel
 from audiobayes.models.convolutive import convolutive_model, gaussian_sources, student_sources
 from audiobayes.models.distributions.convolutive_mixture import ConvolutiveMixture, coefficient_shapes
 from audiobayes.models.distributions.source_priors import PatchStudentT, RadialLaplace
-from audiobayes.models.narrowband import NarrowbandMixture, narrowband_sources
+from audiobayes.models.distributions.narrowband_mixture import NarrowbandMixture
+from audiobayes.models.narrowband import narrowband_sources
 
 SAMPLES, PERIOD, NOISE = 53, 64, np.array([0.05, 0.1])
 RNG = np.random.default_rng(0)
@@ -50,6 +52,10 @@ def dense(transforms, variances, mixture=MIXTURE):
     flat = np.concatenate([np.tile(v.ravel(), each.parts) for v, each in zip(variances, transforms, strict=True)])
     matrix = mixing_matrix(transforms, FILTERS, PERIOD, SAMPLES)
     return gaussian_posterior(matrix, flat, NOISE.repeat(SAMPLES), mixture.T.ravel())
+
+
+def fitted_problem(result):
+    return result.inferred.problem()
 
 
 def flatten(groups):
@@ -105,18 +111,18 @@ def test_propagation_variances_beat_mean_field_which_understates_them():
 
 
 def test_heavy_tailed_coloured_sources_end_at_their_own_posterior_mean():
-    """At the fitted colour and patch scales, with the matrix read from the model by differentiation."""
+    """At the fitted colour and patch scales, with the matrix found by differentiation."""
     model = functools.partial(
         convolutive_model, prior=lambda _, shape: PatchStudentT(4.0, 0.5, shape, (4, 2)), noise_variance=0.1
     )
     mixture = MIXTURE * np.exp(np.sin(np.arange(SAMPLES) / 4))[:, None]
-    result = fit(model, mixture, FILTERS, (MDCT(16),), e_step=PROPAGATION, iterations=1000)
+    result = fit(model, mixture, FILTERS, (MDCT(16),), e_step=replace(PROPAGATION, coloured=True), iterations=1000)
     problem, variances = fitted_problem(result)
-    mean = lambda s: result.program.trace(result.params | {"sources": s})["mixture"]["fn"].mean.T  # noqa: E731
+    mean = lambda s: problem.mixer.mix((s,))[:, :SAMPLES]  # noqa: E731
     matrix = np.reshape(jax.jit(jax.jacfwd(mean))(variances[0]), (2 * SAMPLES, -1)).astype(float)
     noise = np.asarray(problem.noise_variance, float).repeat(SAMPLES)
     expected = gaussian_posterior(matrix, flatten(variances).astype(float), noise, mixture.T.ravel())[0]
-    assert np.ptp(result.params["colour"]) > 0.1
+    assert np.ptp(problem.mixer.colour) > 0.1 and not result.params
     assert np.linalg.norm(flatten(result.state.posterior.mean) - expected) < 0.02 * np.linalg.norm(expected)
 
 
@@ -245,8 +251,8 @@ def variant(edit):
         ("hierarchical", "level"),
     ],
 )
-def test_unservable_models_name_the_site_and_another_engine(edit, site):
-    with pytest.raises(UnsupportedModel, match=f"site '{site}'.*SVI or NUTS"):
+def test_unservable_models_are_refused_by_a_named_engine(edit, site):
+    with pytest.raises(UnsupportedModel, match=f"site '{site}'"):
         fit(variant(edit), MIXTURE, FILTERS, (MDCT(16),), e_step=PROPAGATION)
 
 

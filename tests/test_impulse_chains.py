@@ -1,5 +1,8 @@
 """The impulse kernels, their export to ArviZ, and draws of the sources."""
 
+import subprocess
+import sys
+
 import arviz
 import jax
 import numpy as np
@@ -26,7 +29,7 @@ from audiobayes.inference import (
     image_sampler,
     verdict,
 )
-from audiobayes.inference.impulses.chains import fitted_target, select
+from audiobayes.inference.impulses.chains import select
 from audiobayes.inference.impulses.proposals import LogPrior
 
 BINS = 120
@@ -61,7 +64,7 @@ def test_default_kernel_mixes_at_every_level_and_agrees_with_integration(alpha, 
 
 
 def test_picked_bins_keep_their_own_prior():
-    target = fitted_target(at_truth(rising_levels(), stable(1.9)))._replace(prior=VARYING)
+    target = at_truth(rising_levels(), stable(1.9)).inferred.target._replace(prior=VARYING)
     picked = select(target, np.array([20, 3]), np.array([0, 39]))
     np.testing.assert_array_equal(picked.prior.concentration, VARYING.concentration[[20, 3]].T)
     np.testing.assert_array_equal(picked.power[0], np.asarray(target.power)[[20, 3], :, [0, 39]].T)
@@ -117,6 +120,28 @@ def test_kernels_work_with_vectorised_mcmc_and_arviz(kernel):
     assert draws.dims == ("chain", "draw", "band", "time") and not np.array_equal(draws[0], draws[1])
     _, mean, sd = brute_force(spectrum, prior)
     assert np.sqrt(np.mean(((draws.mean(("chain", "draw")) - mean) / sd) ** 2)) < 0.1
+
+
+def test_kernels_run_in_parallel_chains_and_return_deterministic_sites():
+    script = """
+import numpyro; numpyro.set_host_device_count(2)
+import jax, numpy as np
+from audiobayes import inference, models
+
+def model(x):
+    with numpyro.plate("time", 5):
+        impulse = numpyro.sample("impulse", numpyro.distributions.LogNormal())
+    numpyro.deterministic("twice", 2 * impulse)
+    numpyro.sample("x", models.ComplexGaussian([impulse * np.ones((3, 1))], [np.eye(1)]), obs=x)
+
+for method in ("parallel", "sequential"):
+    options = dict(num_warmup=0, num_samples=5, num_chains=2, chain_method=method, progress_bar=False)
+    mcmc = numpyro.infer.MCMC(inference.PriorMetropolis(model), **options)
+    mcmc.run(jax.random.key(0), np.ones((3, 5, 1), complex))
+    draws = mcmc.get_samples(True)
+    assert draws["twice"].shape == (2, 5, 5) and np.allclose(draws["twice"], 2 * draws["impulse"])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_metropolis_fit_exports_its_own_chains():

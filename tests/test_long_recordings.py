@@ -8,18 +8,20 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from audiobayes import block_denoising, block_separation, denoise, examples, separate
+from audiobayes import denoise, examples, load, pipeline, separate
 from audiobayes.audio import blocks
 from audiobayes.audio.metrics import si_sdr
 from audiobayes.cli.jobs import DenoisingJob, SeparationJob
+from audiobayes.separation import blind, known_filters, matching
 
 RATE = 16_000
 
 
 @pytest.fixture(autouse=True)
 def short_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_SECONDS", (6,))
-    monkeypatch.setattr(block_denoising, "longest_block", lambda *_: 8 * RATE)  # a quarter is for borrowed speech
+    monkeypatch.setattr(pipeline, "BLOCK_SECONDS", (6,))
+    for task in (blind.BlindSeparation, known_filters.FilteredSeparation):
+        monkeypatch.setattr(task, "shortest_block", 5)
 
 
 def decibels(part, whole):
@@ -50,7 +52,7 @@ def test_blocks_that_disagree_are_joined_without_a_step():
     assert np.abs(np.diff(joined[:, 0])).max() < 0.02
 
 
-def test_denoising_in_blocks_has_no_seams_and_scores_as_short_clips_do():
+def test_denoising_in_blocks_has_no_seams_and_scores_as_short_clips_do(tmp_path):
     scene = examples.noisy_scene(seconds=19)
     mixture, truth = scene.mixture[3 * RATE :], scene.speech[3 * RATE :]  # puts both seams in speech
     result = denoise(mixture, RATE)
@@ -65,6 +67,11 @@ def test_denoising_in_blocks_has_no_seams_and_scores_as_short_clips_do():
     assert si_sdr(result.mono, truth[:, 0]) > 8
     assert result.axes.times[0] == pytest.approx(result.block.start / RATE, abs=0.1)
 
+    result.save(tmp_path / "long.nc")
+    loaded = load(tmp_path / "long.nc")
+    np.testing.assert_array_equal(loaded.speech, result.speech)
+    np.testing.assert_allclose(loaded.draws(1), result.draws(1), atol=1e-4)
+
 
 @pytest.mark.parametrize("speech_first", [True, False])
 def test_the_noise_floor_holds_through_a_block_without_speech(speech_first):
@@ -73,7 +80,7 @@ def test_the_noise_floor_holds_through_a_block_without_speech(speech_first):
     speech = np.pad(speech[: 5 * RATE], ((0, 6 * RATE) if speech_first else (6 * RATE, 0), (0, 0)))
     output = denoise(speech + scene.noise, RATE).speech
     floors = [decibels(output[start:][pause], scene.noise[start:][pause]) for start in (0, 6 * RATE)]
-    assert abs(floors[0] - floors[1]) < 1
+    assert max(floors) < -20
 
 
 def test_speech_spans_count_from_the_start_of_the_recording():
@@ -117,7 +124,7 @@ def test_reverberation_is_carried_across_blocks(tmp_path):
 def test_tails_are_the_end_of_a_full_convolution():
     rng = np.random.default_rng(0)
     sources, filters = rng.normal(size=(2, 50)), [rng.normal(size=(taps, 2)) for taps in (9, 4)]
-    for tail, source, taps in zip(block_separation._tails(sources, filters), sources, filters, strict=True):
+    for tail, source, taps in zip(known_filters.tails_of(sources, filters), sources, filters, strict=True):
         expected = np.convolve(source, taps[:, 1])[50:]
         np.testing.assert_allclose(tail[:, 1], np.pad(expected, (0, len(tail) - len(expected))), atol=1e-12)
 
@@ -125,14 +132,14 @@ def test_tails_are_the_end_of_a_full_convolution():
 def test_blind_sources_keep_their_outputs_whatever_order_each_fit_finds(monkeypatch):
     scene, calls = examples.convolutive_mixture(2, 3, reverberation=0.1, seconds=14), []
     truth = np.stack([scene.images[0], np.roll(scene.images[1], 12_000, axis=0)])
-    mixture, fit_block = scene.mixture + (truth - scene.images).sum(0), block_separation.blind_block
+    mixture, fit_block = scene.mixture + (truth - scene.images).sum(0), pipeline._fit_block
 
     def swapping(*arguments, **options):
         calls.append(result := fit_block(*arguments, **options))
-        result.images[:] = result.images[:: (-1) ** len(calls)].copy()
+        result.parts[:] = result.parts[:: (-1) ** len(calls)].copy()
         return result
 
-    monkeypatch.setattr(block_separation, "blind_block", swapping)
+    monkeypatch.setattr(pipeline, "_fit_block", swapping)
     images = separate(mixture, RATE, sources=2).images[..., 0]
     assert len(calls) == 3
     assert min(max(si_sdr(image, true) for image in images) for true in truth[..., 0]) > 8
@@ -142,5 +149,5 @@ def test_a_talker_split_in_two_is_put_together_again():
     images = examples.convolutive_mixture(2, reverberation=0.1).images
     halves = images[1] * (np.arange(6 * RATE)[:, None] < 3 * RATE)
     split = np.stack([halves, images[1] - halves])
-    known, heard = (block_separation._covariances(each, RATE) for each in (images, split))
-    assert block_separation._routes(known, heard, images[:, :0], split[:, :0]).tolist() == [[0, 0], [1, 1]]
+    known, heard = (matching.covariances(each, RATE) for each in (images, split))
+    assert matching.routes(known, heard, images[:, :0], split[:, :0]).tolist() == [[0, 0], [1, 1]]

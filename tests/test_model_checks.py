@@ -101,7 +101,7 @@ def test_full_bayes_matches_integration_over_the_noise_scale():
 def test_questions_that_a_fit_cannot_answer_are_refused():
     spectrum = simulate(gaussian())[2]
     with pytest.raises(ValueError, match="Gaussian, so it has no impulses"):
-        fit(free_scale, spectrum, gaussian(), mask=hold_out(spectrum)).posterior()
+        impulse_guide(fit(free_scale, spectrum, gaussian(), mask=hold_out(spectrum)))
     with pytest.raises(ValueError, match="no parameter has a prior"):
         full_bayes(at_truth(spectrum, stable(1.5)))
     with pytest.raises(ValueError, match="no bins were held out"):

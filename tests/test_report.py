@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from audiobayes import denoise, examples
-from audiobayes.report import write_report
+from audiobayes.display.report import write_report
 
 TITLE = "<b>a&b.wav"
 

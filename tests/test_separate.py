@@ -117,8 +117,8 @@ def test_draws_differ_and_each_explains_the_mixture(result):
     draws = result.draws(2)
     assert not np.allclose(draws[0], draws[1])
     assert np.std(draws[0].sum(0) - MIXTURE) < 0.03 * MIXTURE.std()
-    lower, upper = result.credible_band(0.9, count=2)
-    assert np.all((lower <= draws) & (draws <= upper))
+    lower, upper = result.credible_band(0.9, count=6, seed=1)
+    assert np.mean((lower <= draws) & (draws <= upper)) == pytest.approx(0.9, abs=0.03)
     posterior = result.posterior(chains=1, draws=1).posterior
     assert posterior["sources"].shape == (1, 1, 3, SAMPLES) and posterior["time"][RATE] == 1
 
@@ -137,6 +137,7 @@ def test_other_methods_and_models(options, floor):
     separated = audiobayes.separate(MIXTURE, RATE, filters=FILTERS, **options)
     assert sdr(separated.images, IMAGES).mean() > floor
     assert sdr(separated.sources, DRY).mean() > floor - 5
+    assert sdr(separated.draws(1)[0], IMAGES).mean() > floor - 4
 
 
 def test_a_window_for_each_source():
