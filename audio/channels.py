@@ -45,6 +45,18 @@ def originals(audio: Audio) -> Int[np.ndarray, " channels"]:
     return np.argmax(correlations(audio) ** 2 > 1 - COPY_ERROR, axis=1)
 
 
+def distinct(audio: Audio, least: float) -> int:
+    """How many channels there are, leaving out dead ones and those that differ from others by under `least` of the power."""
+    if audio.shape[1] == 1:
+        return 1
+    live = audio[:, np.ptp(audio, axis=0) > 0]
+    return (
+        max(1, int(np.linalg.matrix_rank(correlations(live - live.mean(0)), rtol=least, hermitian=True)))
+        if live.size
+        else 1
+    )
+
+
 def wrong_gain(audio: Audio, filters: Sequence[Float[np.ndarray, "taps channels"]]) -> Flags:
     """Much louder or quieter, beside a typical channel, than any source's filter could make it."""
     levels = _decibels(audio.var(0, dtype=float))

@@ -1,6 +1,7 @@
 """The short-time Fourier transform, with perfect reconstruction and no delay."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Complex, Float
@@ -42,19 +43,29 @@ class STFT:
         """Centre of each frame, in seconds. The first frames start before the audio does."""
         return (np.arange(frames) + 1 - OVERLAP / 2) * self.hop / self.rate
 
-    def analyse(
-        self, audio: Float[np.ndarray, "samples *channels"]
-    ) -> Complex[np.ndarray, "frequencies frames *channels"]:
+    def analyse(self, audio: Float[Any, "samples *channels"]) -> Complex[Any, "frequencies frames *channels"]:
+        """Of a NumPy or a JAX array, and of the same kind."""
+        xp, transforms = _libraries(audio)
         lead = self.length - self.hop
         padding = [(0, 0)] * (audio.ndim - 1) + [(lead, lead + -len(audio) % self.hop)]
-        frames = np.lib.stride_tricks.sliding_window_view(np.pad(audio.T, padding), self.length, axis=-1)
-        return fft.rfft(frames[..., :: self.hop, :] * self.window).T
+        hops = xp.pad(audio.T, padding).reshape(*audio.shape[:0:-1], -1, self.hop)
+        count = hops.shape[-2] - OVERLAP + 1
+        frames = xp.concatenate([hops[..., k : k + count, :] for k in range(OVERLAP)], axis=-1)
+        frames *= self.window
+        return transforms.rfft(frames).T
 
     def synthesise(
-        self, spectrum: Complex[np.ndarray, "frequencies frames *channels"], samples: int
-    ) -> Float[np.ndarray, "samples *channels"]:
-        frames = fft.irfft(np.asarray(spectrum).T, self.length) * (self.window * self.hop)
+        self, spectrum: Complex[Any, "frequencies frames *channels"], samples: int
+    ) -> Float[Any, "samples *channels"]:
+        xp, transforms = _libraries(spectrum)
+        frames = transforms.irfft(spectrum.T, self.length) * (self.window * self.hop)
         quarters = frames.reshape(*frames.shape[:-1], OVERLAP, self.hop)
         hops = quarters.shape[-3] - OVERLAP + 1
         audio = sum(quarters[..., OVERLAP - 1 - k :, k, :][..., :hops, :] for k in range(OVERLAP))
-        return np.reshape(audio, (*frames.shape[:-2], -1))[..., :samples].T
+        return xp.reshape(audio, (*frames.shape[:-2], -1))[..., :samples].T
+
+
+def _libraries(array: Any) -> tuple[Any, Any]:
+    """Training differentiates through the transform. For NumPy's arrays, SciPy's is the faster one."""
+    xp = array.__array_namespace__()
+    return xp, fft if xp is np else xp.fft

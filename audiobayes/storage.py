@@ -38,7 +38,11 @@ def save(kind: str, fields: dict[str, Any], path: str | os.PathLike[str], overwr
     else:
         task = replace(task, e_step=task.e_step and engine_parts(task.e_step))
         task = replace(task, model=task.model if can_save(task.model) else GIVEN_AGAIN)
-        task = replace(task, prior=GIVEN_AGAIN) if callable(getattr(task, "prior", None)) else task
+        task = (
+            replace(task, prior=GIVEN_AGAIN)
+            if not isinstance(getattr(task, "prior", None), SpeechPrior | None)
+            else task
+        )
     archive = _archive()
     contents = {"kind": kind, "fits": archive.encode(fits, "fit")}
     archive.write(

@@ -64,6 +64,8 @@ class MStep:
             terms = [(old[n] - new[n]) * (positive[n] - negative[n] * (old[n] / new[n])) for n in old]
             return sum(term.sum() for term in terms) + log_prior(new)
 
+        # With g the prior's slope in log theta, and s its curvature there:
+        #     theta *= ((negative theta + max(g, 0) + s) / (positive theta + max(-g, 0) + s))**power
         # Where the data say nothing, the slope alone would make a ratio infinite, and every other step be cut short.
         slope, stiffness = _slope_and_stiffness(log_prior, old)
         up = {n: negative[n] + (jnp.maximum(slope[n], 0) + stiffness[n]) / old[n] for n in old}

@@ -26,6 +26,9 @@ class Clip:
         speech_power: (frequencies, frames): what the speech prior expects, as a multiple of those gains.
         spacing: Hertz between frequencies.
         pauses: (frames,): how much each frame says about the noise alone; 0 where there is speech.
+        noise_power: (frequencies, frames): what the prior expects of the noise, as a multiple of its usual power.
+        doubt: (frequencies, frames), from 0 to 1: the part of that which the prior leaves for the data to decide.
+        correction: (frequencies, frames, channels), complex: the gains behind `offset`.
     """
 
     spectrum: Complex[ArrayLike, "frequencies frames channels"] | None
@@ -36,6 +39,17 @@ class Clip:
     speech_power: Float[ArrayLike, "frequencies frames"]
     spacing: float = field(metadata={"static": True})
     pauses: Float[ArrayLike, " frames"] | None = None
+    noise_power: Float[ArrayLike, "#frequencies #frames"] = 1.0
+    doubt: Float[ArrayLike, "#frequencies #frames"] = 1.0
+    correction: Complex[ArrayLike, "frequencies frames channels"] | None = None
+
+    @property
+    def offset(self) -> Any:
+        """Shaped like the spectrum, or 0: what the prior moves from the noise to the speech, which no variance could.
+
+        It mends the phase, and keeps detail that is finer in time than the frames.
+        """
+        return 0 if self.correction is None or self.spectrum is None else self.correction * self.spectrum
 
     @property
     def heard(self) -> Any:

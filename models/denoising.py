@@ -33,11 +33,10 @@ def arc(clip: Clip, impulses: Distribution = ARC_IMPULSES, spectrum: SpectralMod
 
 
 def guided(clip: Clip, impulses: Distribution = GUIDED_IMPULSES, band_width: float = 1000.0) -> None:
-    """The default: speech whose power comes from the learned prior, in stable noise with a full-rank scatter.
+    """The default: the learned prior gives the speech's mean `d` and variance `v`, the noise's `u`, and its doubt `c`.
 
-    `Q[f] x[f, t] | phi ~ Nc(0, diag(v[f, t] g[f] + phi[b(f), t] h[f]))`. A click is wide in frequency and a harmonic
-    is not, so each band `b` of `band_width` hertz shares one impulse. `v` has already seen the data, so `Q` and `g`
-    stay as the first guess left them: fitted, they would rescale it and lower the score.
+    `Q[f] s[f, t] ~ Nc(Q d, v g[f])` and `Q[f] n[f, t] | phi ~ Nc(-Q d, u (1 - c + c phi[b(f), t] h[f]))`. A click is
+    wide in frequency and a harmonic is not, so each band `b` of `band_width` hertz shares one impulse.
     """
     frequencies, frames, channels = clip.shape
     noise_gains = numpyro.param("noise_gains", jnp.ones((frequencies, channels)), constraint=constraints.positive)
@@ -46,8 +45,12 @@ def guided(clip: Clip, impulses: Distribution = GUIDED_IMPULSES, band_width: flo
         with numpyro.plate("band", bands, dim=-2):
             impulse = sample_impulse("impulse", impulses)
         with numpyro.plate("frequency", frequencies, dim=-2):
-            noise = over_bands(impulse, frequencies)
-            mixture = DiagonalisedGaussian([clip.speech_power, noise], [clip.speech_gains, noise_gains], clip.basis)
+            sure, unsure = clip.noise_power * (1 - clip.doubt), clip.noise_power * clip.doubt
+            powers = [clip.speech_power, sure, unsure * over_bands(impulse, frequencies)]
+            offset = clip.offset
+            mixture = DiagonalisedGaussian(
+                powers, [clip.speech_gains, 1.0, noise_gains], clip.basis, [offset, -offset, 0]
+            )
             numpyro.sample("mixture", mixture.mask(clip.heard), obs=clip.spectrum)
 
 

@@ -10,7 +10,7 @@ import pytest
 from numpyro.infer import MCMC, Predictive
 from scipy import stats
 
-from audiobayes.denoising.first_guess import noise_scale
+from audiobayes.denoising.noise_scale import noise_scale
 from audiobayes.inference import MetropolisHastings, PriorMetropolis, Quadrature, fit
 from audiobayes.models import Clip, arc, nmf, stable
 

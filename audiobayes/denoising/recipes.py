@@ -25,6 +25,7 @@ from audiobayes.recipes import Recipe
 RECIPES = {None: Recipe(guided, 2), "arc": Recipe(arc, 10), "mwf": Recipe(mwf, 2), "gevd": Recipe(gevd, 2)}
 NOISE_SECONDS = 10  # of a noise clip are used
 OVERLAP_SECONDS = 1
+LEAST_DIFFERENCE = 1e-3  # of their power, for channels to say anything about direction
 MOST_TOGETHER = 12  # channels in one fit, whose cost grows with their square
 
 
@@ -77,13 +78,13 @@ class Denoising(Task):
 
     def prepare(self, audio: Audio, group: Group, block: Block, carried: Any) -> Prepared:
         seconds, spans, joined = len(audio) / self.rate, _within(self.speech_spans, block, self.rate), audio
-        stft = STFT(self.rate, _default_window(seconds, audio.shape[1]) if self.window is None else self.window)
+        stft = STFT(self.rate, _default_window(audio, seconds) if self.window is None else self.window)
         if self.noise is not None:  # a noise clip is one more stretch of the recording, known to hold no speech
             gap = np.zeros((stft.length, audio.shape[1]))
             joined = np.concatenate([audio, gap, group.of(self.noise)], dtype=audio.dtype)
             spans = [(0, seconds)] if spans is None else spans
         framing = Framing.of(joined, stft)
-        clip = first_guess(joined, framing, self.prior, spans, self.alpha or ARC_ALPHA)
+        clip = first_guess(joined, framing, self.prior, spans, self.alpha or ARC_ALPHA, len(audio))
         return Prepared((clip,), clip.heard, FromSpectrum(framing, 1, len(audio)))
 
     def fit(self, prepared: Prepared) -> Fit:
@@ -96,11 +97,11 @@ def _shares(channels: int) -> list[np.ndarray]:
     return np.array_split(np.arange(channels), -(-channels // MOST_TOGETHER))
 
 
-def _default_window(seconds: float, channels: int) -> float:
+def _default_window(audio: Audio, seconds: float) -> float:
     """A long window holds more of a room's response, which helps a spatial model, given enough frames."""
-    if channels == 1 or seconds < 1.5:
+    if seconds < 1.5 or channels.distinct(audio, LEAST_DIFFERENCE) == 1:
         return 0.064
-    return 0.128 if seconds < 4 else 0.256
+    return 0.128 if seconds < 3 else 0.256 if seconds < 6 else 0.512
 
 
 def _within(spans: list[Span] | None, block: Block, rate: int) -> list[Span] | None:

@@ -1,122 +1,90 @@
-"""Learn a speech prior from clean recordings, by mixing them with synthetic rooms and noise."""
+"""Train a speech network on random mixtures."""
 
-from collections import deque
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Complex, Float
-from scipy import signal
-from tqdm import trange
+from jaxtyping import Array, Float, Scalar
 
+from audiobayes.audio.simulation.mixtures import Material, mixtures
 from audiobayes.audio.stft import STFT
-from audiobayes.audio.synthetic_noise import RATE, Signal, colour, random_noise, reverberate, unit_power
-from audiobayes.denoising.priors import SpeechPrior
-from audiobayes.inputs import as_audio
-from audiobayes.models import speech_network
-from audiobayes.models.speech_network import BINS, Weights
+from audiobayes.denoising.losses import WEIGHTS, losses
+from audiobayes.models.networks.layers import Weights
+from audiobayes.models.networks.speech import Guess
 
-EXCERPT = 3 * RATE
-BATCH = 6
+type Network = Callable[[Weights, Array, Array], Guess]
+
+SECONDS = 4.048  # of an example: 256 frames
+RATE, WIDE_RATE = 16_000, 48_000  # most examples are narrow, which costs half as much
+LARGEST_GRADIENT = 3.0  # of one example, so that no odd one rules a batch
+OPTIMISER = optax.contrib.muon(1.0, beta=0.92, weight_decay=0.04, consistent_rms=0.2)
 
 
-def learn_speech_prior(
-    recordings: Sequence[ArrayLike],
-    rate: int,
-    *,
-    steps: int = 2000,
-    start: SpeechPrior | None = None,
-    learning_rate: float = 3e-3,
+class Progress(NamedTuple):
+    """All that a run needs to go on."""
+
+    weights: Weights
+    memory: optax.OptState
+    step: int = 0
+
+    @classmethod
+    def start(cls, weights: Weights) -> "Progress":
+        return cls(weights, OPTIMISER.init(weights))
+
+
+def train(
+    network: Network,
+    material: Material,
+    progress: Progress,
+    steps: int,
+    learning_rate: float,
     seed: int = 0,
-) -> SpeechPrior:
-    """Train the network behind `denoise(..., prior=...)` on clean `recordings`, all at `rate`.
-
-    With less than ten minutes of audio, adapt the shipped prior: `start=SpeechPrior.load()` and a few hundred
-    `steps` at a tenth of the `learning_rate`.
-    """
-    talkers = [signal.resample_poly(as_audio(each, rate).mean(axis=1), RATE, rate) for each in recordings]
-    if not talkers or not all(talker.any() for talker in talkers):
-        raise ValueError("learning a prior needs at least one recording, and none may be silent")
-    talkers = [unit_power(talker) for talker in talkers]
-    rng = np.random.default_rng(seed)
-    weights = speech_network.initial_weights(rng) if start is None else start.weights
-    schedule = optax.linear_onecycle_schedule(max(steps, 50), learning_rate, 0.04, 0.98, 30, 100)
-    optimiser = optax.chain(
-        optax.clip_by_global_norm(2), optax.contrib.muon(schedule, weight_decay=0.03, consistent_rms=0.2)
-    )
-
-    @jax.jit
-    def step(
-        weights: Weights, state: optax.OptState, speech: Array, mixture: Array
-    ) -> tuple[Weights, optax.OptState, Array]:
-        # One example at a time stays in the processor's cache.
-        losses, gradients = jax.lax.map(lambda pair: jax.value_and_grad(_loss)(weights, *pair), (speech, mixture))
-        updates, state = optimiser.update(jax.tree.map(lambda each: each.mean(0), gradients), state, weights)
-        return optax.apply_updates(weights, updates), state, losses.mean()
-
-    state, running = optimiser.init(weights), 0.0
-    parts: deque[np.ndarray] = deque(maxlen=300)  # making them is slow, so each is mixed with several others
-    for index in (progress := trange(steps, desc="Learning speech", mininterval=1)):
-        parts.extend(_speech_and_noise(rng, talkers) for _ in range(2 if index else parts.maxlen or 0))
-        speech, mixture = np.stack([_mix(rng, parts) for _ in range(BATCH)], axis=1)
-        weights, state, loss = step(weights, state, speech, mixture)
-        running += (float(loss) - running) / min(index + 1, 200)
-        progress.set_postfix(loss=f"{running:.3f}", refresh=False)
-    return SpeechPrior(weights)
+    batch: int = 8,
+    precision: Any = jnp.float32,
+) -> Iterator[tuple[Progress, float]]:
+    """Yield after each step, with its loss. The learning rate rises, holds, and falls to zero over the last two thirds."""
+    rng = np.random.default_rng([seed, progress.step])
+    rates = [RATE] * (batch - 1)
+    rates += [WIDE_RATE if any(sound.rate > RATE for _, group in material.speech for sound in group) else RATE]
+    examples = {rate: mixtures(rng, material, SECONDS, rate) for rate in set(rates)}
+    weights, memory, _ = progress
+    for step in range(progress.step, steps):
+        rounded, total = _prepare(weights, precision)
+        for rate in rates:  # one example at a time stays in the processor's cache
+            total = _accumulate(network, rate, rounded, total, next(examples[rate]))
+        size = learning_rate * min((step + 1) / min(100, steps / 10), 1, 1.5 * (1 - step / steps))
+        weights, memory = _update(weights, memory, total[1], size)
+        yield Progress(weights, memory, step + 1), float(total[0]) / batch
 
 
-def _loss(
-    weights: Weights, speech: Complex[Array, "bins frames"], mixture: Complex[Array, "bins frames"]
-) -> Float[Array, ""]:
-    """Log error of the masked mixture; the same on compressed magnitudes, where quiet sounds count; intelligibility."""
-    power, clean, cross = jnp.abs(mixture) ** 2, jnp.abs(speech) ** 2, (mixture * speech.conj()).real
-    share = speech_network.speech_share(weights, power, jnp.ones(power.shape[1], bool))
-    error = jnp.sum(share**2 * power - 2 * share * cross + clean) / power.sum()
-    loudness = jnp.sum((jnp.sqrt(share + 1e-4) * power**0.25 - clean**0.25) ** 2) / jnp.sqrt(power).sum()
-    silent = clean.sum() == 0  # without a higher floor, examples of noise alone would outweigh the rest
-    distortion = jnp.log(error + jnp.where(silent, 2e-2, 1e-3)) + 0.2 * jnp.log(loudness + jnp.where(silent, 0.1, 1e-2))
-    return distortion - 2 * jnp.sum(_envelopes(share**2 * power) * _envelopes(clean), axis=-1).mean()
+def scores(network: Network, rate: int, weights: Weights, parts: Float[Array, "3 samples"]) -> dict[str, Scalar]:
+    spectrum = STFT(rate).analyse(parts[0]).T
+    return losses(network(weights, spectrum, jnp.ones(len(spectrum), bool)), parts, rate)
 
 
-def _envelopes(power: Float[Array, "bins frames"]) -> Float[Array, "bands stretches frames"]:
-    """Third-octave envelopes over 0.4 s, centred and scaled: their correlation is close to what STOI measures."""
-    band = np.floor(3 * np.log2((np.arange(BINS) + 0.01) * RATE / 2 / BINS / 134))
-    envelopes = jnp.sqrt((band == np.arange(15)[:, None]) @ power + 1e-6)
-    stretches = envelopes[:, : power.shape[1] // 27 * 27].reshape(15, -1, 27)
-    centred = stretches - stretches.mean(-1, keepdims=True)
-    return centred * jax.lax.rsqrt(jnp.sum(centred**2, axis=-1, keepdims=True) + 1e-3)
+@functools.partial(jax.jit, static_argnums=1)
+def _prepare(weights: Weights, precision: Any) -> tuple[Weights, tuple[Scalar, Weights]]:
+    rounded = {name: each.astype(precision) if each.ndim == 2 else each for name, each in weights.items()}
+    return rounded, (jnp.zeros(()), jax.tree.map(jnp.zeros_like, weights))
 
 
-def _speech_and_noise(rng: np.random.Generator, talkers: list[Signal]) -> Complex[np.ndarray, "2 bins frames"]:
-    speech = _excerpt(rng, talkers)
-    if rng.random() < 0.3:
-        speech *= np.roll(np.arange(EXCERPT) > rng.uniform(0.1, 0.6) * EXCERPT, rng.integers(EXCERPT))
-    speech = colour(rng, speech, rng.uniform(0, 4), rng.uniform(-1.5, 1.5))
-    noise = np.sum([10 ** rng.uniform(-0.7, 0) * random_noise(rng, EXCERPT) for _ in range(rng.integers(1, 4))], 0)
-    if rng.random() < 0.27:
-        babble = np.sum([rng.uniform(0.6, 1) * _excerpt(rng, talkers) for _ in range(rng.integers(4, 16))], 0)
-        noise = unit_power(colour(rng, babble, 3)) + 10 ** rng.uniform(-1.5, 0) * unit_power(noise)
-    if rng.random() < 0.75:
-        speech, noise = reverberate(rng, speech), reverberate(rng, noise)
-    noise = unit_power(noise) + 10 ** rng.uniform(-3, -1.3) * rng.standard_normal(EXCERPT, np.float32)
-    spectra = STFT(RATE).analyse(np.stack([unit_power(speech), noise], axis=1))[:BINS]
-    return np.ascontiguousarray(np.moveaxis(spectra, -1, 0))
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=3)
+def _accumulate(network: Network, rate: int, weights: Weights, total: Any, parts: Array) -> tuple[Scalar, Weights]:
+    def loss(weights: Weights) -> Scalar:
+        return sum(WEIGHTS[name] * value for name, value in scores(network, rate, weights, parts).items())  # type: ignore[return-value]
+
+    value, gradient = jax.value_and_grad(loss)(weights)
+    gradient = jax.tree.map(lambda each: each.astype(jnp.float32), gradient)
+    norm = optax.tree.norm(gradient)
+    clipped = value, jax.tree.map(lambda each: each * jnp.minimum(1, LARGEST_GRADIENT / norm), gradient)
+    return jax.tree.map(lambda so_far, new: so_far + jnp.where(jnp.isfinite(norm), new, 0), total, clipped)
 
 
-def _mix(rng: np.random.Generator, parts: deque[np.ndarray]) -> Complex[np.ndarray, "2 bins frames"]:
-    """Spectra of speech and of its mixture with noise. Some have almost no noise, and some no speech."""
-    speech = parts[rng.integers(len(parts))][0] * (rng.random() > 0.035)
-    snr = rng.uniform(-7, 13) if rng.random() < 0.88 else rng.uniform(13, 55)
-    spectra = np.stack([speech, speech + 10 ** (-snr / 20) * parts[rng.integers(len(parts))][1]])
-    if rng.random() < 0.1:  # telephones and low sample rates
-        spectra[:, rng.integers(BINS * 2 // 5, BINS) :] = 0
-    return spectra
-
-
-def _excerpt(rng: np.random.Generator, talkers: list[Signal]) -> Signal:
-    """A random stretch at a random speed, which makes new voices out of few."""
-    talker = talkers[rng.integers(len(talkers))]
-    indices = rng.integers(len(talker)) + np.arange(EXCERPT * rng.integers(40, 58) // 48)
-    return signal.resample(talker.take(indices, mode="wrap"), EXCERPT)
+@jax.jit
+def _update(weights: Weights, memory: optax.OptState, gradient: Weights, size: float) -> tuple[Weights, Any]:
+    steps, memory = OPTIMISER.update(gradient, memory, weights)
+    return jax.tree.map(lambda weight, step: weight + size * step, weights, steps), memory

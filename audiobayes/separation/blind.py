@@ -72,7 +72,7 @@ class BlindSeparation(Task):
     def prepare(self, audio: Audio, group: Group, block: Block, carried: Any) -> Prepared:
         window = _default_window(len(audio) / self.rate) if self.window is None else self.window
         framing = Framing.of(audio, STFT(self.rate, window))
-        count = min(_distinct_channels(audio, framing), max(MOST_DIRECTIONS, self.sources))
+        count = min(channels.distinct(audio, 1e-7), max(MOST_DIRECTIONS, self.sources))
         spectrum, directions = strongest_directions(framing.analyse(audio), count)
         clip = blind_guess(spectrum, framing.stft.frequencies, self.sources, self.seed)
         return Prepared((clip,), clip.heard, FromSpectrum(framing, self.sources, len(audio), directions))
@@ -97,9 +97,3 @@ class BlindSeparation(Task):
 def _default_window(seconds: float) -> float:
     """As much of the room's response as leaves enough frames to cluster."""
     return 0.064 if seconds < 1 else 0.128 if seconds < 3 else 0.256
-
-
-def _distinct_channels(audio: Float[np.ndarray, "samples channels"], framing: Framing) -> int:
-    """Dead channels, and copies of others, do not count."""
-    scaled = audio / framing.levels.astype(float)
-    return max(1, int(np.linalg.matrix_rank(np.atleast_2d(np.cov(scaled.T, bias=True)), rtol=1e-7, hermitian=True)))

@@ -1,8 +1,14 @@
 """The default engine for convolutive mixtures: means by splitting, variances by expectation propagation.
 
 Two Gaussian messages pass over a coarse grid of bands and blocks of frames. The priors tell the mixture how free each
-source is to move there (`freedom`). The mixture answers with how unsure it leaves each source, given the freedom of
-the others (`ambiguity`). Unlike mean-field variances, the ambiguity stays large when the noise is small.
+source is to move there (`freedom`, f). The mixture answers with how unsure it leaves each source, given the freedom of
+the others (`ambiguity`, t). With prior variance v, and r the share of f that the mixture resolves:
+
+    t = f (1 / r - 1),    u = v t / (v + t),    f = mean(u) / mean(1 - u / t)
+
+where u is the posterior variance. Unlike mean-field variances, t stays large when the noise is small. Missing samples
+spread over every band, so where a share m of a block is missing, t becomes (t + m F) / (1 - m), with F the same
+freedom pooled over the block's bands.
 """
 
 import math
@@ -28,6 +34,8 @@ type Cells = Float[Array, "sources bands blocks"]
 
 EDGE = 1e-5  # keeps shares inside (0, 1)
 LOCALITY = 0.9  # below 1, so that no block is ever taken to be certain
+WIDE_BAND = 4  # bands that share their freedom's course in time
+RENEWAL = 0.7  # of the log freedom in each step; the colour, which should settle, takes the rest
 PROBES = 8  # FFT bins that stand for a band
 
 
@@ -36,6 +44,8 @@ class Messages(NamedTuple):
     freedom: Bands
     local_freedom: Float[Array, "sources wide_bands blocks"]  # relative to the mean over time
     colour: Bands
+    block_freedom: Float[Array, "sources 1 blocks"]
+    seen: Float[Array, " blocks"]  # the share of the samples that were observed
 
 
 class Influence(NamedTuple):
@@ -61,8 +71,10 @@ class ExpectationPropagation(ConvolutiveEStep):
         return Messages(
             Split.start(problem),
             freedom,
-            jnp.ones((len(freedom), bands // math.gcd(bands, 4), blocks)),
+            jnp.ones((len(freedom), bands // math.gcd(bands, WIDE_BAND), blocks)),
             jnp.sqrt(freedom),
+            freedom.mean(1)[:, None, None] * jnp.ones(blocks),
+            _seen(problem, filters, blocks),
         )
 
     def infer(
@@ -116,20 +128,35 @@ def _ambiguity(messages: Messages, influence: Influence) -> Cells:
     confusion = pool(influence.confusion[..., None], (local.shape[1], 1))
     excess = add_up(share * (each - 1) for share, each in zip(confusion.swapaxes(0, 1), local, strict=True))
     stationary = (messages.freedom * (1 / influence.resolved - 1))[..., None]
-    return stationary * spread(1 + LOCALITY * excess, (stationary.shape[1], local.shape[2]))
+    heard = stationary * spread(1 + LOCALITY * excess, (stationary.shape[1], local.shape[2]))
+    return (heard + (1 - messages.seen) * messages.block_freedom) / jnp.maximum(messages.seen, EDGE)
+
+
+def _seen(problem: Problem, filters: Array, blocks: int) -> Float[Array, " blocks"]:
+    """The share of a block's sound that falls on observed samples, once the filters and the window have spread it."""
+    observed, period = problem.recording.observed.mean(0, dtype=float), problem.mixer.period
+    energy = jnp.sum(filters**2, axis=(0, 2))
+    window = np.hanning(problem.mixer.transforms[0].window_length + 2)[1:-1]
+    reach = jnp.fft.rfft(energy / energy.sum(), period) * np.fft.rfft(window / window.sum(), period)
+    return jnp.clip(jnp.fft.irfft(jnp.fft.rfft(observed) * reach.conj()).reshape(blocks, -1).mean(1), 0, 1)
 
 
 def _update_freedom(messages: Messages, spreads: Cells, ambiguity: Cells) -> Messages:
     """The variance that, combined with the ambiguity, would leave the posterior's mean variance; damped."""
-    loose = jnp.maximum(1 - spreads / ambiguity, EDGE)
+    loose, seen = jnp.maximum(1 - spreads / ambiguity, EDGE), messages.seen + EDGE
 
     def over_time(values: Cells) -> Array:
-        return smooth(pool(values / values.mean(-1, keepdims=True), messages.local_freedom.shape), -1)
+        return smooth(pool(values / (values @ seen / seen.sum())[..., None], messages.local_freedom.shape), -1)
 
-    matched = spreads.mean(-1) / loose.mean(-1)
-    freedom = jnp.exp(smooth(0.7 * jnp.log(matched) + 0.3 * jnp.log(messages.freedom), -1))
-    local = jnp.sqrt(messages.local_freedom * over_time(spreads) / over_time(loose))
-    return Messages(messages.split, freedom, local, messages.colour**0.7 * jnp.sqrt(freedom) ** 0.3)
+    matched = (spreads @ seen) / (loose @ seen)
+    return messages._replace(
+        freedom=(
+            freedom := jnp.exp(smooth(RENEWAL * jnp.log(matched) + (1 - RENEWAL) * jnp.log(messages.freedom), -1))
+        ),
+        local_freedom=jnp.sqrt(messages.local_freedom * over_time(spreads) / over_time(loose)),
+        colour=messages.colour**RENEWAL * jnp.sqrt(freedom) ** (1 - RENEWAL),
+        block_freedom=jnp.sqrt(messages.block_freedom * spreads.mean(1, keepdims=True) / loose.mean(1, keepdims=True)),
+    )
 
 
 def _evidence(

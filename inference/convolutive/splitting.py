@@ -2,6 +2,10 @@
 
 The prior is diagonal in the lapped transform and the likelihood is diagonal in one long FFT. Each is easy alone, so
 the sweep alternates between them. Its fixed point is the exact posterior mode, whatever the penalty.
+
+With `z` the prior's denoising of `y`, and `p` the penalty, one sweep is
+
+    d = argmin |x - A (2 z - y + d)|^2 / noise + |d|^2 / p,    y <- y + RELAXATION (z - y + d)
 """
 
 from typing import NamedTuple
@@ -15,7 +19,7 @@ from audiobayes.audio.grids import smooth
 from audiobayes.audio.ridge import multiply, ridge
 from audiobayes.inference.convolutive.problem import Problem
 
-RELAXATION = 1.6
+RELAXATION = 1.6  # under 2 it converges; over 1 it does so faster
 
 type Spectra = Complex[Array, "channels bins"]
 

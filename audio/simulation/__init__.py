@@ -1,0 +1,1 @@
+"""Random voices, noises, rooms and mixtures of them, to train on."""
