@@ -5,8 +5,8 @@ from . import models as models
 from . import plots as plots
 from .analysis import Prepared as Prepared
 from .denoising.api import denoise as denoise
-from .denoising.priors import SpeechPrior as SpeechPrior
 from .denoising.learning import learn_speech_prior as learn_speech_prior
+from .denoising.priors import SpeechPrior as SpeechPrior
 from .display.notebook_view import players as players
 from .preparation import prepare as prepare
 from .results import Denoised as Denoised

@@ -45,7 +45,8 @@ def plan(program: Program, params: Values, named: EStep | None = None, preferred
     """The `named` engine must serve the model. Without one, the first that can does, starting with the `preferred`."""
     if not program.is_built_in:  # what passes the check may depend on the values of a user's constants
         return _plan(program, params, named, preferred)
-    key = program.form, program.constants[1][0].tobytes(), named, preferred
+    resumes = program.mask is not None and bool(np.any(np.diff(np.array(program.mask, int, ndmin=1), axis=0) > 0))
+    key = program.form, program.constants[1][0].tobytes(), resumes, named, preferred  # a gap may need other means
     if len(_PLANS) > KEPT:
         _PLANS.clear()
     return _PLANS.get(key) or _PLANS.setdefault(key, _plan(program, params, named, preferred))

@@ -23,8 +23,8 @@ from audiobayes.inference.driver import fit
 from audiobayes.inference.program import UnsupportedModel
 from audiobayes.models.convolutive import convolutive_model, gaussian_sources, student_sources
 from audiobayes.models.distributions.convolutive_mixture import ConvolutiveMixture, coefficient_shapes
-from audiobayes.models.distributions.source_priors import PatchStudentT, RadialLaplace
 from audiobayes.models.distributions.narrowband_mixture import NarrowbandMixture
+from audiobayes.models.distributions.source_priors import PatchStudentT, RadialLaplace
 from audiobayes.models.narrowband import narrowband_sources
 
 SAMPLES, PERIOD, NOISE = 53, 64, np.array([0.05, 0.1])

@@ -5,7 +5,6 @@ import functools
 import io
 import json
 import re
-from pathlib import Path
 
 import arviz
 import h5py

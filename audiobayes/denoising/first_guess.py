@@ -1,7 +1,6 @@
 """From a recording to a `Clip`: ask the prior about each channel, and measure where the speech comes from."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from audiobayes.analysis import FromSpectrum, Parts, Prepared
 from audiobayes.audio import channels

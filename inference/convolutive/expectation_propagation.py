@@ -12,8 +12,8 @@ freedom pooled over the block's bands.
 """
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -25,9 +25,12 @@ from audiobayes.audio.convolution import Coefficients, Mixer
 from audiobayes.audio.grids import pool, smooth, spread
 from audiobayes.audio.ridge import log_determinant, multiply, ridge
 from audiobayes.inference.convolutive.e_step import ConvolutiveEStep
-from audiobayes.inference.convolutive.problem import Problem, SourcePosterior
+from audiobayes.inference.convolutive.problem import Problem, SourcePosterior, preconditioner, solve_mean
 from audiobayes.inference.convolutive.sites import log_prior
 from audiobayes.inference.convolutive.splitting import Split, common_spectrum, nearest_level, penalties, sweep
+from audiobayes.inference.program import Program, Values
+from audiobayes.inference.tracing.compilation import compiled
+from audiobayes.inference.tracing.sites import site_weight
 
 type Bands = Float[Array, "sources bands"]
 type Cells = Float[Array, "sources bands blocks"]
@@ -36,6 +39,7 @@ EDGE = 1e-5  # keeps shares inside (0, 1)
 LOCALITY = 0.9  # below 1, so that no block is ever taken to be certain
 WIDE_BAND = 4  # bands that share their freedom's course in time
 RENEWAL = 0.7  # of the log freedom in each step; the colour, which should settle, takes the rest
+GAP_STEPS = 10  # of conjugate gradients in each iteration
 PROBES = 8  # FFT bins that stand for a band
 
 
@@ -64,6 +68,12 @@ class ExpectationPropagation(ConvolutiveEStep):
     tolerance: float = 5e-3
     repeats: int = 3
     penalty: float = 2.5  # times the freedom
+    has_gaps: bool = False  # set by `prepare`: whether samples are missing before the recording's end
+
+    def prepare(self, program: Program, params: Values) -> Self:
+        prepared = super().prepare(program, params)
+        has_gaps = bool(_has_gaps(prepared.found.observed, program, params))
+        return replace(prepared, has_gaps=has_gaps, coloured=self.coloured and not has_gaps)
 
     def start(self, problem: Problem, filters: Array) -> Messages:
         bands, blocks = _grid(problem.mixer)
@@ -87,10 +97,13 @@ class ExpectationPropagation(ConvolutiveEStep):
             _to_bins(mixer, messages.freedom[..., None]),
             variances,
         )
-        level = nearest_level(problem, self.penalty * messages.freedom)
-        shares = jax.tree.map(lambda v, p: v / (v + p), variances, penalties(problem, level))
-        split = sweep(problem, messages.split, jax.tree.map(jnp.multiply, shares, messages.split.noisy), level)
-        mean = jax.tree.map(jnp.multiply, shares, split.noisy)
+        if self.has_gaps:
+            mean, split = self._solve(problem, variances, posterior)
+        else:
+            level = nearest_level(problem, self.penalty * messages.freedom)
+            shares = jax.tree.map(lambda v, p: v / (v + p), variances, penalties(problem, level))
+            split = sweep(problem, messages.split, jax.tree.map(jnp.multiply, shares, messages.split.noisy), level)
+            mean = jax.tree.map(jnp.multiply, shares, split.noisy)
 
         influence = _influence(problem, messages.freedom)
         ambiguity = _ambiguity(messages, influence)
@@ -104,8 +117,21 @@ class ExpectationPropagation(ConvolutiveEStep):
         posterior = SourcePosterior(mean, power, noise_power, messages)
         return posterior, _evidence(problem, posterior, variances, spreads, influence)
 
+    def _solve(
+        self, problem: Problem, variances: Coefficients, posterior: SourcePosterior
+    ) -> tuple[Coefficients, Split]:
+        """Splitting fills a gap only a little in each sweep. Conjugate gradients have no such trouble."""
+        mean = solve_mean(problem, variances, posterior.mean, preconditioner(problem, variances), GAP_STEPS)
+        residual = problem.recording.observed * (problem.recording.signals - problem.mixer.mix(mean))
+        return mean, posterior.memory.split._replace(error=jnp.sum(residual**2, axis=-1))
+
     def colour(self, posterior: SourcePosterior) -> Bands:
         return posterior.memory.colour
+
+
+@compiled(0)
+def _has_gaps(observed: str, program: Program, params: Values) -> Array:
+    return jnp.any(jnp.diff(jnp.sign(site_weight(program.site(observed, params))), axis=0) > 0)
 
 
 def _influence(problem: Problem, freedom: Bands) -> Influence:

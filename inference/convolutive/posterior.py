@@ -1,6 +1,5 @@
 """The posterior of a fitted convolutive model. Its draws are by perturb-and-solve."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,8 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, Scalar
 
 from audiobayes.audio.convolution import Coefficients
-from audiobayes.audio.grids import pool
-from audiobayes.inference.convolutive.problem import Problem, solve_mean
+from audiobayes.inference.convolutive.problem import Problem, preconditioner, solve_mean
 from audiobayes.inference.convolutive.sites import matched_variances
 from audiobayes.inference.convolutive.splitting import Split, ease_noise, nearest_level, penalties, sweep
 from audiobayes.inference.posterior import Posterior
@@ -60,7 +58,7 @@ def perturb_and_solve(
     perturbed = problem._replace(recording=recording._replace(signals=signals))
     # Splitting soon shares the mixture among loud sources, where conjugate gradients crawl. They then settle the rest.
     start = _split_mean(perturbed, variances, sweeps)
-    mean = solve_mean(perturbed, variances, start, _preconditioner(problem, variances), steps)
+    mean = solve_mean(perturbed, variances, start, preconditioner(problem, variances), steps)
     return jax.tree.map(jnp.add, sources, mean)
 
 
@@ -76,12 +74,3 @@ def _split_mean(problem: Problem, variances: Coefficients, sweeps: int) -> Coeff
         return sweep(ease_noise(problem, 4 * count / sweeps), split, denoise(split), level)
 
     return denoise(jax.lax.fori_loop(0, sweeps, advance, Split.start(problem)))
-
-
-def _preconditioner(problem: Problem, variances: Coefficients) -> Callable[[Coefficients], Coefficients]:
-    """About the variance of each coefficient given all the others."""
-    mixer = problem.mixer
-    heard = jnp.sum(jnp.abs(mixer.responses[..., :-1]) ** 2 / problem.noise_variance[:, None], axis=1)[..., None]
-    groups = zip(variances, mixer.groups(heard), mixer.transforms, strict=True)
-    diagonal = tuple(1 / (1 / v + pool(h, (each.frequencies, 1)) / each.redundancy) for v, h, each in groups)
-    return lambda residual: jax.tree.map(jnp.multiply, diagonal, residual)

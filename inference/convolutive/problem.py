@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Complex, Float, Scalar
 from numpyro.distributions import Distribution
 
 from audiobayes.audio.convolution import Coefficients, Mixer, Signals
+from audiobayes.audio.grids import pool
 from audiobayes.inference.convolutive.sites import log_prior
 
 
@@ -71,3 +72,12 @@ def solve_mean(
 
     target = mixer.adjoint(weight * problem.recording.signals)
     return cg(precision, target, start, tol=1e-12, maxiter=steps, M=precondition)[0]
+
+
+def preconditioner(problem: Problem, variances: Coefficients) -> Callable[[Coefficients], Coefficients]:
+    """About the variance of each coefficient given all the others."""
+    mixer = problem.mixer
+    heard = jnp.sum(jnp.abs(mixer.responses[..., :-1]) ** 2 / problem.noise_variance[:, None], axis=1)[..., None]
+    groups = zip(variances, mixer.groups(heard), mixer.transforms, strict=True)
+    diagonal = tuple(1 / (1 / v + pool(h, (each.frequencies, 1)) / each.redundancy) for v, h, each in groups)
+    return lambda residual: jax.tree.map(jnp.multiply, diagonal, residual)

@@ -32,7 +32,7 @@ from audiobayes.inference.saving.archive import Archive, Unsaveable
 from audiobayes.inference.tracing.compilation import compiled
 from audiobayes.inference.tracing.sites import site_weight, unwrap
 
-SET_BY_PREPARE = "sites", "owned", "found", "prior_is_fitted", "gaussian", "identity", "blocks"
+SET_BY_PREPARE = "sites", "owned", "found", "prior_is_fitted", "gaussian", "identity", "has_gaps", "blocks"
 OTHER_ENGINES = ConvolutiveMeanField, FineQuadrature, ImpulseMeanField, MetropolisHastings, NoImpulses, SparseMode
 
 

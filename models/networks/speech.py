@@ -75,7 +75,12 @@ def listen(weights: Weights, spectrum: Complex[Array, "frames bins"], heard: Boo
     share = jax.nn.sigmoid(2 * odds + (1 + slope) * inputs[0, :frames])
     doubt = jnp.sqrt(share * (1 - share) + 1e-12)[:, :FINE_BINS]  # a bin that surely has one source needs no filter
     taps = doubt * _read(hidden[:, : FINE_BINS // PATCH_ROWS], weights["read_taps"])[:, :frames]
-    rows = share, jax.nn.sigmoid(2 * early + 2), power[:frames] * jnp.exp(2 * scale), 1 + 2 * jnp.exp(confidence)
+    rows = (
+        share,
+        jax.nn.sigmoid(2 * early + 2),
+        power[:frames] * jnp.exp(2 * jnp.clip(scale, -6, 6)),
+        1 + 2 * jnp.exp(jnp.minimum(confidence, 6)),
+    )
     return Guess(*(to_bins(each, bins) for each in rows), taps[..., :bins])  # type: ignore[call-arg]
 
 
