@@ -22,7 +22,7 @@ def compare(channels: int, seconds: float, iterations: int, sweeps: int) -> tupl
 
     def ours() -> None:
         done = fit(audiobayes.models.arc, clip, e_step=engine, iterations=iterations, params=start.params)
-        done.e_step.source_mean(done.program, done.params, done.state, 0, clip.spectrum).block_until_ready()
+        done.inferred.means(1).images.block_until_ready()
 
     sigma, x = np.asarray(clip.noise_scale, float), np.asarray(clip.spectrum, complex)
     w, h = (np.asarray(start.params[f"speech/{name}"], float) for name in ("atoms", "activations"))

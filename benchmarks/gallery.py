@@ -25,6 +25,10 @@ RESIDUALS = {
     "student_t(4)": models.student_t(4),
     "normal_inverse_gaussian(0.5)": models.normal_inverse_gaussian(0.5),
 }
+PUBLISHED = (
+    *(models.heavy_tails, models.speech_presence, models.click_states, models.gamma_chain, models.random_walk),
+    *(models.bayesian_nmf, models.uncertain_tails),
+)
 
 
 def clean_speech(spectrum):
@@ -59,6 +63,7 @@ def variants(model, argument, choices):
 def denoisers(spectra):
     return {
         **variants(models.guided, "impulses", RESIDUALS),
+        **{f"`{model.__name__}`": {"model": model} for model in PUBLISHED},
         "`arc`": {"method": "arc"},
         **variants(models.arc, "impulses", RESIDUALS),
         **variants(models.arc, "spectrum", spectra),

@@ -15,7 +15,6 @@ from slides import image_sdr, line_ups, record
 
 import audiobayes
 from audiobayes.inference.convolutive.mean_field import ConvolutiveMeanField
-from audiobayes.inference.convolutive.posterior import draw_sources
 from audiobayes.inference.driver import fit
 
 app = typer.Typer()
@@ -52,7 +51,7 @@ def uncertainty(songs: Path, room: Path, seconds: float = 3, draws: int = 4) -> 
     factored = fit(
         model, *args, e_step=ConvolutiveMeanField(), iterations=0, params=fitted.params, mask=fitted.program.mask
     )
-    drawn = np.var([draw_sources(fitted, jax.random.key(seed))[0] for seed in range(draws)], axis=0, ddof=1)
+    drawn = np.var([each for each in fitted.posterior(1, draws).posterior["sources"].values[0]], axis=0, ddof=1)
     claims = {
         "Default": fitted.state.posterior.power[0] - fitted.state.posterior.mean[0] ** 2,
         "Mean-field": factored.state.posterior.memory.covariances[0],

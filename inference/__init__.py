@@ -26,12 +26,16 @@ from audiobayes.inference.general.engines import MonteCarlo as MonteCarlo
 from audiobayes.inference.general.engines import Variational as Variational
 from audiobayes.inference.general.sampling import SamplingEStep as SamplingEStep
 from audiobayes.inference.impulses.e_step import ImpulseEStep as ImpulseEStep
+from audiobayes.inference.impulses.gamma import VariationalGamma as VariationalGamma
 from audiobayes.inference.impulses.mean_field import ImpulseMeanField as ImpulseMeanField
 from audiobayes.inference.impulses.nodes import Nodes as Nodes
 from audiobayes.inference.impulses.quadrature import FineQuadrature as FineQuadrature
 from audiobayes.inference.impulses.quadrature import Quadrature as Quadrature
 from audiobayes.inference.impulses.target import ImpulseTarget as ImpulseTarget
 from audiobayes.inference.impulses.warm_up import NoImpulses as NoImpulses
+from audiobayes.inference.markov.block import Block as Block
+from audiobayes.inference.markov.sweep import Collapsed as Collapsed
+from audiobayes.inference.markov.sweep import Sweep as Sweep
 from audiobayes.inference.metropolis import GridMetropolis as GridMetropolis
 from audiobayes.inference.metropolis import ImpulseKernel as ImpulseKernel
 from audiobayes.inference.metropolis import MetropolisHastings as MetropolisHastings

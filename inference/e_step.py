@@ -32,6 +32,10 @@ class EStep(ABC):
     def prepare(self, program: Program, params: Values) -> Self:
         """Return a copy that knows the model's sites, or raise `UnsupportedModel`."""
 
+    def volunteers(self, program: Program) -> bool:
+        """Whether it is worth trying on this model when the user has named no engine."""
+        return True
+
     def reading(self, program: Program, start: Values, values: Values) -> dict[str, Array]:
         """The log density of each element of the sites whose maths the engine takes over, as the engine sees it.
 

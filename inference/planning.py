@@ -12,14 +12,25 @@ from audiobayes.inference.convolutive.expectation_propagation import Expectation
 from audiobayes.inference.convolutive.narrowband import Narrowband
 from audiobayes.inference.e_step import EStep
 from audiobayes.inference.general.engines import Exact, MonteCarlo
+from audiobayes.inference.impulses.gamma import VariationalGamma
 from audiobayes.inference.impulses.quadrature import Quadrature
 from audiobayes.inference.m_step import MStep
+from audiobayes.inference.markov.sweep import Collapsed, Sweep
 from audiobayes.inference.program import OtherFamily, Program, UnsupportedModel, Values
 from audiobayes.inference.readings import check_reading
 from audiobayes.inference.tracing.compilation import KEPT, compiled
 from audiobayes.inference.tracing.sites import constraint_of, is_positive
 
-ENGINES = Quadrature(), ExpectationPropagation(), Narrowband(), Exact(), MonteCarlo()  # fastest first
+ENGINES = (
+    Quadrature(),
+    ExpectationPropagation(),
+    Narrowband(),
+    VariationalGamma(),
+    Collapsed(),
+    Sweep(),
+    Exact(),
+    MonteCarlo(),
+)  # fastest first
 PROBED_VALUES = 50_000  # per array; a larger one is sampled
 _PLANS: dict[Any, "Plan"] = {}
 
@@ -54,7 +65,8 @@ def plan(program: Program, params: Values, named: EStep | None = None, preferred
 
 def _plan(program: Program, params: Values, named: EStep | None, preferred: EStep | None) -> Plan:
     passed_over: dict[str, str] = {}
-    for engine in [named] if named else dict.fromkeys(filter(None, [preferred, *ENGINES])):
+    candidates = dict.fromkeys(filter(None, [preferred, *ENGINES]))
+    for engine in [named] if named else (each for each in candidates if each.volunteers(program)):
         try:
             e_step = engine.prepare(program, params)
             check_reading(e_step, program, params)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Complex, PRNGKeyArray, PyTree
 
 from audiobayes.inference.diagnostics.export import Axes, check_request, tree_of
+from audiobayes.inference.diagnostics.factors import aligned
 from audiobayes.inference.program import Program, UnsupportedModel, Values
 from audiobayes.inference.tracing.compilation import compiled
 from audiobayes.inference.tracing.sites import site_weight, unwrap
@@ -62,7 +63,7 @@ class Posterior:
         chains, draws = check_request(chains, draws, self.sizes, fewest=1)
         found = [_latents(self, np.uint32(seed), np.uint32(index), self._sampler) for index in range(chains * draws)]
         stacked = jax.tree.map(lambda *each: np.reshape(each, (chains, draws, *each[0].shape)), *jax.device_get(found))
-        return tree_of(self.program, stacked, axes, kernel="independent", accuracy=self.accuracy)
+        return tree_of(self.program, aligned(stacked), axes, kernel="independent", accuracy=self.accuracy)
 
     def arrays(self) -> dict[str, Any]:
         """What a file must keep of the state. Working memory is left out, so that it can change between releases."""

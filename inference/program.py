@@ -144,6 +144,23 @@ class Program:
         """The log density of each element of these sites."""
         return self.evaluate({name: self.outline[name]["terms"] for name in names}, values)
 
+    def terms_given(self, params: Values, names: Collection[str]) -> Callable[[Values], dict[str, Array]]:
+        """`terms` as a function of the latent sites, with all that does not involve them worked out beforehand."""
+        known, latents = self.conformed(params), sorted(self.latents)
+        inputs = [
+            leaf
+            for name in sorted(self.shapes)
+            for leaf in ([None] if name in latents else jax.tree.leaves(known[name]))
+        ]
+        rest = self.form.sites.staged(
+            {n: self.outline[n]["terms"] for n in names}, self.constants[1], [*self._data, *inputs]
+        )
+        return lambda values: rest([_conform(self.shapes[name], values[name]) for name in latents])
+
+    def conformed(self, values: Values) -> Values:
+        """With the types and shapes that the model's sites have."""
+        return {name: jax.tree.map(_conform, self.shapes[name], each) for name, each in values.items()}
+
     def log_density(self, values: Values, without: Collection[str] = ()) -> Scalar:
         """The sum over sample sites and factors, leaving out those named."""
         terms = self.terms(values, [name for name in self.sampled if name not in without])
@@ -209,7 +226,7 @@ def starting_params(program: Program, seed: int, given: Values) -> Values:
 @compiled()
 def _start(program: Program, seed: Array, given: Values) -> Values:
     missing = program.start([name for name in program.parameters if name not in given], seed)
-    return {name: jax.tree.map(_conform, program.shapes[name], each) for name, each in (missing | given).items()}
+    return program.conformed(missing | given)
 
 
 def _record(outline: Outline, arrays: tuple[Any, ...], mask: Any, precision: Any) -> tuple[Form, Any]:

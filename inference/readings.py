@@ -35,7 +35,7 @@ def check_reading(e_step: EStep, program: Program, params: Values) -> None:
             )
 
 
-def probe(program: Program, params: Values, spread: float = PARAMETER_SPREAD, pattern: int = 0) -> Values:
+def probe(program: Program, params: Values, pattern: int = 0, latent_spread: float = LATENT_SPREAD) -> Values:
     """Irregular values of every site, so that a term whose strength starts at zero cannot hide."""
     discrete = [name for name in program.latents if constraint_of(program.outline[name]).is_discrete]
     complex_ = [name for name in params if any(leaf.dtype.kind == "c" for leaf in jax.tree.leaves(params[name]))]
@@ -43,12 +43,12 @@ def probe(program: Program, params: Values, spread: float = PARAMETER_SPREAD, pa
     free, constrain = unconstrain(program, params | program.start(program.latents), names)
 
     def moved(name: str) -> Array:
-        size = spread if name in params else LATENT_SPREAD
+        size = latent_spread if name not in params and program.shapes[name].size > 1 else PARAMETER_SPREAD
         return jax.tree.map(lambda each: each + size * _irregular(each.shape, f"{name}{pattern}"), free[name])
 
     # An unconstrained covariance must stay one, so square complex matrices are only scaled.
     values = constrain({name: moved(name) for name in names})
-    values |= {name: jax.tree.map(lambda each: _nudged(each, spread), params[name]) for name in complex_}
+    values |= {name: jax.tree.map(lambda each: _nudged(each, PARAMETER_SPREAD), params[name]) for name in complex_}
     for name in discrete:
         support = elementwise(constraint_of(program.site(name, values)))
         low, high = getattr(support, "lower_bound", 0), getattr(support, "upper_bound", 1)

@@ -34,6 +34,16 @@ from audiobayes.models.impulses import student_t as student_t
 from audiobayes.models.narrowband import narrowband_sources as narrowband_sources
 from audiobayes.models.spectra import convolutive_nmf as convolutive_nmf
 from audiobayes.models.spectra import fixed_dictionary as fixed_dictionary
+from audiobayes.models.spectra import gamma_process as gamma_process
 from audiobayes.models.spectra import nmf as nmf
 from audiobayes.models.spectra import positive as positive
 from audiobayes.models.spectra import smooth_nmf as smooth_nmf
+from audiobayes.models.variants import bayesian_nmf as bayesian_nmf
+from audiobayes.models.variants import click_states as click_states
+from audiobayes.models.variants import gamma_chain as gamma_chain
+from audiobayes.models.variants import heavy_tails as heavy_tails
+from audiobayes.models.variants import markov_states as markov_states
+from audiobayes.models.variants import random_walk as random_walk
+from audiobayes.models.variants import speech_in_noise as speech_in_noise
+from audiobayes.models.variants import speech_presence as speech_presence
+from audiobayes.models.variants import uncertain_tails as uncertain_tails

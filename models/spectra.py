@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpyro
 from jaxtyping import Array, ArrayLike, Float
-from numpyro.distributions import Distribution, Normal, constraints
+from numpyro.distributions import Distribution, Gamma, Normal, constraints
 
 # Called as `spectrum(name, shape)`; its sites are named `name/...`, and its result starts near 1.
 type SpectralModel = Callable[[str, tuple[int, ...]], Float[Array, "*sources frequencies frames"]]
@@ -34,6 +34,17 @@ def nmf(name: str, shape: tuple[int, ...], rank: int = 16, prior: Distribution |
     atoms = positive(f"{name}/atoms", (*sources, frequencies, rank), 1 / rank, prior)
     activations = positive(f"{name}/activations", (*sources, rank, frames), 1.0, prior)
     return atoms @ activations
+
+
+def gamma_process(name: str, shape: tuple[int, ...], rank: int = 16, sparsity: float = 1.0) -> Array:
+    """`v[f, t] = sum_l w[l] W[f, l] H[l, t]`, with gamma priors under which most weights `w` are near 0."""
+    *sources, frequencies, frames = shape
+
+    def factor(part: str, concentration: float, rate: float, *size: int) -> Array:
+        return numpyro.sample(f"{name}/{part}", Gamma(concentration, rate).expand((*sources, *size)).to_event())
+
+    atoms, weights = factor("atoms", 1.0, 1.0, frequencies, rank), factor("weights", sparsity / rank, sparsity, rank)
+    return (atoms * weights[..., None, :]) @ factor("activations", 1.0, 1.0, rank, frames)
 
 
 def fixed_dictionary(name: str, shape: tuple[int, ...], atoms: Float[ArrayLike, "*sources frequencies rank"]) -> Array:

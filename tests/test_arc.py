@@ -54,7 +54,7 @@ def dense_moments(clip, params, nodes):
 
 
 def speech_of(done, clip):
-    return np.asarray(done.e_step.source_mean(done.program, done.params, done.state, 0, clip.spectrum))
+    return np.asarray(done.inferred.means(1).images[0])
 
 
 @pytest.mark.parametrize("engine", [Quadrature(), MetropolisHastings(sweeps=200, weighted_covariance=True)])

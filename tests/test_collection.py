@@ -15,6 +15,8 @@ import audiobayes
 from audiobayes import inference, models
 from audiobayes.audio.lapped import MDCT
 from audiobayes.inference import UnsupportedModel, fit
+from audiobayes.inference.planning import plan
+from audiobayes.inference.program import starting_params
 from audiobayes.models.distributions.convolutive_mixture import ConvolutiveMixture, coefficient_shapes
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -33,7 +35,7 @@ def three_spectra(name, shape):
     return sum(part(f"{name}/{number}", shape) for number, part in enumerate(parts)) / 3
 
 
-# Every row costs a compilation for each engine, so residuals and spectral models share rows.
+# Every row costs a compilation for each engine, so residuals, spectral models and engines share rows.
 IMPULSE_MODELS = {
     "arc": (models.arc, CLIP),
     "arc, Student's t, dictionary": (partial(models.arc, impulses=models.student_t(4), spectrum=dictionary), CLIP),
@@ -50,8 +52,6 @@ IMPULSE_MODELS = {
 GAUSSIAN_MODELS = {
     "arc, Gaussian, smooth NMF": (partial(models.arc, impulses=models.gaussian(), spectrum=models.smooth_nmf), CLIP),
     "blind": (models.multichannel_nmf, BLIND_CLIP),
-    "mwf": (models.mwf, CLIP),
-    "gevd": (models.gevd, CLIP),
 }
 ENGINES = inference.Quadrature(nodes=8), inference.MetropolisHastings(sweeps=2), inference.ImpulseMeanField(nodes=3)
 SOURCE_MODELS = {
@@ -79,15 +79,22 @@ def drawn_mixture(model):
     return draw(model, np.zeros((SAMPLES, 2)), FILTERS, (MDCT(WINDOW),))
 
 
+def gain_from_learning(done, model, clip):
+    """By one exact engine at both ends, so that an engine's own warming up cannot pass for it."""
+    start, end = (fit(model, clip, e_step=ENGINES[0], iterations=0, params=params) for params in ({}, done.params))
+    return end.objective[0] - start.objective[0]
+
+
 def never_falls(objective):
     return np.all(np.diff(objective) > -1e-4 * np.abs(objective[1:]))
 
 
-@pytest.mark.parametrize("engine", ENGINES, ids=lambda engine: type(engine).__name__)
-@pytest.mark.parametrize("name", IMPULSE_MODELS)
+@pytest.mark.parametrize(
+    ("name", "engine"), [*zip(IMPULSE_MODELS, ENGINES[::-1] * 2, strict=False), ("arc", ENGINES[1])]
+)
 def test_impulse_models(name, engine):
     done = fit(IMPULSE_MODELS[name][0], drawn_clip(name), e_step=engine, iterations=15)
-    assert done.objective[-1] > done.objective[0] + 5
+    assert gain_from_learning(done, IMPULSE_MODELS[name][0], drawn_clip(name)) > 5
     assert never_falls(done.objective) or isinstance(engine, inference.MetropolisHastings)
     tree = done.posterior(2, 8, bins=4, kernel=inference.PriorMetropolis)
     assert tree.posterior["log_impulse"].shape == (2, 8, 4)
@@ -99,7 +106,7 @@ def test_gaussian_models(name):
     """There is nothing to integrate out, so the objective is the model's own density, whatever the engine."""
     done = fit(GAUSSIAN_MODELS[name][0], drawn_clip(name), iterations=15)
     assert never_falls(done.objective)
-    assert done.objective[-1] > done.objective[0] + 5 or not done.params
+    assert done.objective[-1] > done.objective[0] + 5
     assert np.isclose(done.objective[-1], jax.jit(done.program.log_density)(done.params), rtol=1e-3)
 
 
@@ -112,7 +119,8 @@ def separate(model, drawn_from, method):
 @pytest.mark.parametrize("name", SOURCE_MODELS)
 def test_convolutive_models(name, method):
     result = separate(SOURCE_MODELS[name], SOURCE_MODELS[name], method)
-    assert result.fit.objective[-1] > result.fit.objective[0]
+    start = starting_params(result.fit.program, 0, {})
+    assert all(np.abs(np.log(result.fit.params[key] / start[key])).mean() > 0.1 for key in start)
     assert result.residual.std() < 0.5 * result.images.sum(0).std()
     sources = result.posterior(2, 2).posterior["sources"]
     assert sources.shape == (2, 2, 2, SAMPLES)
@@ -127,8 +135,9 @@ def test_convolutive_models(name, method):
     ],
 )
 def test_convolutive_baselines(method, model, drawn_from):
-    objective = separate(model, drawn_from, method).fit.objective
-    assert objective[-1] > objective[0]
+    result = separate(model, drawn_from, method)
+    assert result.fit.objective[-1] > result.fit.objective[0] + 100
+    assert result.residual.std() < 0.5 * result.images.sum(0).std()
 
 
 def with_noise(noise, clip):
@@ -143,44 +152,49 @@ def impulses(frequencies, frames, name="impulse", **options):
 
 
 def echoing(strength, impulse):
-    return impulse + strength * jnp.roll(impulse, 1, axis=-1)
-
-
-def random_walk(frequencies, frames):
-    return jnp.exp(numpyro.sample("impulse", distributions.GaussianRandomWalk(0.1, frames)))
+    return impulse.at[:, 1:].add(strength * impulse[:, :-1])
 
 
 def tied_by_a_factor(*shape):
     impulse = impulses(*shape)
-    numpyro.factor("tie", -jnp.sum(jnp.diff(impulse) ** 2))
+    numpyro.factor("tie", -(jnp.diff(impulse) ** 2))
     return impulse
 
 
-UNSERVED = {
+COUPLED = {
     "echo": lambda *shape: echoing(0.5, impulses(*shape)),
-    "echo that starts at zero": lambda *shape: echoing(numpyro.param("strength", 0.0), impulses(*shape)),
-    "random walk": random_walk,
+    "echo that starts at zero": lambda *shape: echoing(numpyro.param("strength", 0.0) ** 2, impulses(*shape)),
     "tied by a factor": tied_by_a_factor,
-    "squared": lambda *shape: impulses(*shape) ** 2,
-    "saturating": lambda *shape: jnp.tanh(impulses(*shape)),
-    "two sets": lambda *shape: impulses(*shape, "other") + impulses(*shape),
 }
 
 
-@pytest.mark.parametrize("name", UNSERVED)
-def test_impulses_that_are_not_independent_and_linear_are_refused(name):
-    for engine in ENGINES:
-        with pytest.raises(UnsupportedModel, match=r"site 'impulse'.*NUTS"):
-            fit(with_noise, UNSERVED[name], drawn_clip("arc"), e_step=engine)
+@pytest.mark.parametrize("name", COUPLED)
+def test_coupled_impulses_are_refused_by_quadrature_and_take_turns_in_the_sweep(name):
+    program = inference.Program.bind(with_noise, (COUPLED[name], drawn_clip("arc")), {})
+    params = starting_params(program, 0, {})
+    with pytest.raises(UnsupportedModel, match=r"'impulse'.*NUTS"):
+        plan(program, params, inference.Quadrature())
+    assert plan(program, params).sites["impulse"][0] == "Metropolis, in alternate frames"
 
 
-def test_the_remedy_that_the_error_suggests_works():
-    def noise(*shape):
-        return echoing(0.5, impulses(*shape, infer={"start": np.ones(shape)}))
-
-    objective = fit(with_noise, noise, drawn_clip("arc"), iterations=10).objective
-    assert never_falls(objective)
-    assert objective[-1] > objective[0] + 5
+@pytest.mark.parametrize(
+    ("model", "blocks"),
+    [
+        (models.heavy_tails, {"speech_impulse": "Metropolis, cell", "noise_impulse": "Metropolis, cell"}),
+        (models.speech_presence, {"present": "forward filtering", "noise_gains": "multiplicative"}),
+        (models.click_states, {"click": "forward filtering", "burst": "multiplicative"}),
+        (models.gamma_chain, {"level": "Metropolis, in alternate"}),
+        (models.random_walk, {"log_level": "Metropolis, in alternate", "step": "NUTS"}),
+        (models.bayesian_nmf, {"noise/atoms": "a variational gamma"}),
+        (models.uncertain_tails, {"alpha": "NUTS, with the impulses integrated out"}),
+    ],
+    ids=lambda each: getattr(each, "__name__", ""),
+)
+def test_each_published_variant_gets_its_fast_blocks(model, blocks):
+    clip = models.Clip.plain(16, 48, 2, np.tile(drawn_clip("arc").spectrum, (2, 1, 1)))
+    program = inference.Program.bind(model, (clip,), {})
+    served = plan(program, starting_params(program, 0, {})).sites
+    assert all(served[name][0].startswith(how) for name, how in blocks.items()), served
 
 
 @pytest.mark.parametrize("method", ["mean-field", "expectation-propagation"])
@@ -195,3 +209,15 @@ def test_a_non_linear_mixture_is_refused(where, method):
 
     with pytest.raises(UnsupportedModel, match=r"site 'mixture'.*linear.*SVI"):
         separate(clipped, models.gaussian_sources, method)
+
+
+def test_a_non_linear_mixture_goes_to_the_general_engine_when_no_method_is_named():
+    def saturated(mixture, filters, transforms):
+        (shape,) = coefficient_shapes(len(mixture), filters, transforms)
+        sources = numpyro.sample("sources", distributions.Normal(0, 1).expand(shape).to_event())
+        law = ConvolutiveMixture([3 * jnp.tanh(sources / 3)], transforms, filters, 0.05, len(mixture))
+        numpyro.sample("mixture", law, obs=mixture)
+
+    result = separate(saturated, models.gaussian_sources, None)
+    assert "Not ExpectationPropagation" in repr(result.fit.plan)
+    assert result.residual.std() < 0.3 * result.audio.std()

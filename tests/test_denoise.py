@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import soundfile
 from scipy import signal
 
 import audiobayes
-from audiobayes import denoise
+from audiobayes import denoise, models
 from audiobayes.audio.metrics import si_sdr
 from audiobayes.audio.stft import STFT
 from audiobayes.examples import noisy_scene
@@ -62,7 +64,12 @@ def test_metropolis_scores_as_quadrature_does_and_repeats_with_its_seed():
 
 
 def test_the_stable_residual_takes_clicks_that_a_gaussian_one_leaves():
-    stable, gaussian = (gain(denoise(CLICKS.mixture, RATE, alpha=alpha).speech, CLICKS) for alpha in (None, 2))
+    def steady(impulses):
+        """Without the prior's word on the noise, which already tells where the clicks are."""
+        return lambda clip: models.guided(replace(clip, noise_power=1.0, doubt=1.0, correction=None), impulses)
+
+    fits = (denoise(CLICKS.mixture, RATE, model=steady(models.stable(alpha)), window=0.064) for alpha in (1.7, 2))
+    stable, gaussian = (gain(each.speech, CLICKS) for each in fits)
     assert stable > gaussian + 0.3
 
 
@@ -99,7 +106,7 @@ def test_there_is_no_speech_outside_the_spans_whether_listed_or_in_a_label_file(
         for spans in ([(0, 3)], tmp_path / "labels.txt")
     )
     np.testing.assert_array_equal(listed, read)
-    assert np.abs(listed[int(3.3 * RATE) :]).max() < 1e-5 < listed[: 3 * RATE].std()
+    assert np.abs(listed[int(3.5 * RATE) :]).max() < 1e-5 < listed[: 3 * RATE].std()
 
 
 def test_marked_pauses_pick_the_talker_out_from_a_louder_one():

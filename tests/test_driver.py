@@ -103,7 +103,7 @@ def test_a_prior_on_a_parameter_moves_it_to_the_posterior_mode():
 
 def test_masked_frames_do_not_count():
     mask = np.arange(400) < 100
-    done = fit(one_source, np.where(mask[:, None], X, 30), POWERS["affine"], mask=mask)
+    done = fit(one_source, np.where(mask[:, None], X, 30), POWERS["affine"], mask=mask, iterations=50)
     np.testing.assert_allclose(done.params["w"], np.mean(np.abs(X[:, :100]) ** 2, axis=1), rtol=1e-3)
 
 
@@ -113,9 +113,9 @@ def test_a_value_that_the_model_reads_from_outside_is_never_stale():
     def model(x):
         one_source(x, lambda f, t: level[0] * POWERS["affine"](f, t))
 
-    first = fit(model, X).params["w"]
+    first = fit(model, X, iterations=50).params["w"]
     level[0] = 4.0
-    np.testing.assert_allclose(fit(model, X).params["w"], first / 4, rtol=1e-3)
+    np.testing.assert_allclose(fit(model, X, iterations=50).params["w"], first / 4, rtol=1e-3)
 
 
 def test_iterative_projection_finds_the_basis_and_the_density_is_the_dense_one():

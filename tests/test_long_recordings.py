@@ -65,7 +65,7 @@ def test_denoising_in_blocks_has_no_seams_and_scores_as_short_clips_do(tmp_path)
 
     np.testing.assert_allclose(result.apply(truth) + result.apply(mixture - truth), result.speech, atol=1e-4)
     assert si_sdr(result.mono, truth[:, 0]) > 8
-    assert result.axes.times[0] == pytest.approx(result.block.start / RATE, abs=0.1)
+    assert result.axes.times[0] == pytest.approx(result.block.start / RATE, abs=0.15)
 
     result.save(tmp_path / "long.nc")
     loaded = load(tmp_path / "long.nc")

@@ -29,7 +29,6 @@ AUDIO, FILTERS = np.ones((100, 2)), [np.ones((4, 2))]
         ("separate", {"sources": 2, "window": [0.1, 0.2]}, "window"),
         ("separate", {"sources": 2, "seed": 2**64}, "seed"),
         ("separate", {"filters": FILTERS, "alpha": 1.5}, "takes no alpha"),
-        ("separate", {"filters": FILTERS, "iteration": 5}, "takes no iteration"),
         ("separate", {"filters": FILTERS, "window": 3}, "0.001 to 2 seconds"),
         ("separate", {"filters": FILTERS, "method": "sparse", "overlap": 0.3}, "OFSTFT takes an overlap of"),
     ],

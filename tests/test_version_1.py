@@ -28,7 +28,7 @@ def load(kind):
 @pytest.mark.parametrize("kind", ["guided", "gaussian", "arc", "gevd", "own_clip"])
 def test_denoised_audio_and_its_filter_are_the_same(kind):
     loaded = load(kind)
-    np.testing.assert_array_equal(loaded.speech, EXPECTED[kind])
+    np.testing.assert_array_equal(np.float32(loaded.speech), EXPECTED[kind])
     np.testing.assert_allclose(loaded.apply(loaded.audio), EXPECTED[kind], atol=1e-4)
 
 

@@ -28,6 +28,7 @@ type Enhancer = Callable[[np.ndarray, int], Any]
 QUIETEST = 0.1  # this part of the frames stands in for pauses where there are fewer
 SPOKEN = 0.05  # of a frame's power, for it to count as speech
 MARKED_PAUSE = 20  # how much more a marked pause says about the noise than any other frame
+LEAST_KEPT = 0.15  # of a frequency at which the marked pauses sound like speech
 SHORTEST_JUDGED = 0.3  # seconds. In less, no prior can tell a voice from noise, so more and more is kept
 SURENESS = 3  # a bin counts in a source's covariance by this power of its share
 LEVELLING = 0.25  # and by this power of the inverse of its frame's level, so that a quiet talker counts too
@@ -48,7 +49,7 @@ def first_guess(
     is_spatial = is_long and spectrum.shape[-1] > 1
     if is_spatial:  # the prior hears better through a beamformer
         beam = framing.synthesise(np.asarray(_beam(spectrum, opinion, allowed))).astype(audio.dtype)
-        opinion = Opinion(_better(spectrum, opinion.speech, _ask(prior, beam, framing, None, samples).speech))
+        opinion = Opinion(_better(spectrum, opinion, _ask(prior, beam, framing, None, samples).speech, allowed))
     fields, power, fraction = _measure(spectrum, opinion, allowed, trust, OWN_ANSWER if is_spatial else 1.0)
     activity = np.asarray(fraction) > SPOKEN if spans is None else allowed
     pauses, fraction = heard & ~activity, np.asarray(fraction) * activity
@@ -94,10 +95,10 @@ def _beam(spectrum: Spectrum, opinion: Opinion, allowed: Bool[Array, " frames"])
 
 
 @compiled()
-def _better(spectrum: Spectrum, first: Spectrum, second: Spectrum) -> Spectrum:
+def _better(spectrum: Spectrum, first: Opinion, second: Spectrum, allowed: Array) -> Spectrum:
     """The second answer, but the first where that was nearly all speech: a beam may miss a talker who says little."""
-    sure = jnp.clip((smooth(_share(spectrum, Opinion(first)), 0) - NEARLY_ALL[0]) / np.ptp(NEARLY_ALL), 0, 1)[..., None]
-    return second + sure * (first - second)
+    share = smooth(_share(spectrum, first) * _kept(spectrum, first, allowed), 0)
+    return second + jnp.clip((share - NEARLY_ALL[0]) / np.ptp(NEARLY_ALL), 0, 1)[..., None] * (first.speech - second)
 
 
 @compiled()
@@ -145,7 +146,11 @@ def _kept(spectrum: Spectrum, opinion: Opinion, allowed: Bool[Array, " frames"])
     """What the prior takes for speech in the marked pauses, such as other voices, is noise that is there throughout."""
     power, pauses = _power(opinion.speech).mean(-1), spectrum.any((0, 2)) & ~allowed
     fooled = jnp.sum(power * pauses, axis=1, keepdims=True) / (pauses.sum() + 1e-9)
-    return allowed * (1 - fooled / (fooled + smooth(power, 1) + 1e-30))
+    if spectrum.shape[-1] == 1:
+        return allowed * (1 - fooled / (fooled + smooth(power, 1) + 1e-30))
+    # Its direction will tell it apart, as long as its loud moments are not taken for the talker's.
+    usual = jnp.sum(power * allowed, axis=1, keepdims=True) / (jnp.sum(spectrum.any((0, 2)) & allowed) + 1e-9)
+    return allowed * jnp.maximum(1 - smooth(fooled, 0) / (smooth(usual, 0) + 1e-30), LEAST_KEPT)
 
 
 def _directions(spectrum: Spectrum, share: Bins, allowed: Array) -> tuple[Matrices, Array]:

@@ -84,7 +84,7 @@ class ExpectationPropagation(ConvolutiveEStep):
             jnp.ones((len(freedom), bands // math.gcd(bands, WIDE_BAND), blocks)),
             jnp.sqrt(freedom),
             freedom.mean(1)[:, None, None] * jnp.ones(blocks),
-            _seen(problem, filters, blocks),
+            _seen(problem, filters, blocks) if self.has_gaps else jnp.ones(blocks),
         )
 
     def infer(

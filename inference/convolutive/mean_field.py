@@ -49,7 +49,9 @@ class GuidePosterior(ConvolutivePosterior):
     def latents(self, key: PRNGKeyArray, index: Array, sampler: None) -> Values:
         with HANDLERS:
             trace = handlers.trace(handlers.seed(self.e_step.guide, key)).get_trace(self.state)
-        return {name: trace[name]["value"] for name in self.e_step.found.coefficients}
+        # Nothing bounds the variance of frames that were never heard, and their rounding would swamp the rest.
+        groups = zip(self.e_step.found.coefficients, self.state.posterior.mean, strict=True)
+        return {name: jnp.clip(trace[name]["value"], -(most := 100 * jnp.abs(mean).max()), most) for name, mean in groups}
 
     def arrays(self) -> dict[str, Any]:
         return super().arrays() | {"covariances": self.state.posterior.memory.covariances}

@@ -5,30 +5,22 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 from numpy.typing import ArrayLike
-from numpyro.distributions import biject_to
-from numpyro.infer import NUTS
 
 from audiobayes.inference.diagnostics.checks import log_evidence
 from audiobayes.inference.diagnostics.export import Axes, by_draw, check_request, check_size, pick, tree_of
 from audiobayes.inference.diagnostics.factors import aligned
 from audiobayes.inference.driver import Fit
-from audiobayes.inference.general.engines import STATISTICS
 from audiobayes.inference.impulses.posterior import ImpulsePosterior, impulse_posterior
-from audiobayes.inference.impulses.proposals import GridProposal
-from audiobayes.inference.impulses.quadrature import Quadrature
-from audiobayes.inference.impulses.sampler import Sampler
-from audiobayes.inference.m_step import unconstrain
-from audiobayes.inference.program import UnsupportedModel, Values
+from audiobayes.inference.markov.block import Turn
+from audiobayes.inference.markov.collapsed import Integrated
+from audiobayes.inference.markov.hamiltonian import Hamiltonian
+from audiobayes.inference.program import UnsupportedModel
 from audiobayes.inference.tracing.compilation import compiled
-from audiobayes.inference.tracing.sites import constraint_of
 
 if TYPE_CHECKING:
     from xarray import DataTree
-
-NODES = 32  # of the quadrature
 
 
 def full_bayes(
@@ -95,30 +87,15 @@ def _chain(
     chain: int,
 ) -> Any:
     program, params, sites = posterior.program, posterior.params, posterior.e_step.found
-    engine = Quadrature(nodes=NODES).prepare(program, params)
-    integrated = engine.init(program, params, jax.random.key(0))
-    centre, constrain = unconstrain(program, params, free)
+    block = Integrated(Hamiltonian(free, nuts), sites)
+    update = block.updater(program, params)
 
-    def potential(point: Values) -> Array:
-        values = params | constrain(point)
-        maps = {name: biject_to(constraint_of(program.site(name, values))) for name in free}
-        volume = sum(maps[name].log_abs_det_jacobian(point[name], values[name]).sum() for name in free)
-        return -engine.objective(program, values, integrated) - program.log_density(values, engine.sites) - volume
+    def step(tuning: Any, key: Array) -> tuple[Any, Any]:
+        values, tuning, statistics = update(Turn(key, {}, tuning, jnp.zeros(())))
+        impulses = jnp.atleast_2d(values.pop(sites.impulse))[places] if sites.impulse else None
+        return tuning, (values, statistics, impulses)
 
-    def step(state: Any, _: None) -> tuple[Any, Any]:
-        state = kernel.sample(state, (), {})
-        return state, (constrain(state.z), {ours: getattr(state, theirs) for theirs, ours in STATISTICS.items()})
-
-    def given(draw: tuple[Values, Array]) -> Any:
-        values, impulses = params | draw[0], None
-        if sites.impulse:
-            sampler = Sampler.of(GridProposal, sites.target(program, values, integrated.summary))
-            impulses = jnp.atleast_2d(posterior.latents(draw[1], draw[1], sampler)[sites.impulse])[places]
-        return impulses, log_evidence(sites, program, values) if log_likelihood else None
-
-    start_key, key, impulse_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), chain), 3)
-    flat, unravel = ravel_pytree(centre)
-    kernel = NUTS(potential_fn=potential, **dict(nuts))
-    start = kernel.init(key, warm_up, unravel(flat + jax.random.uniform(start_key, flat.shape, minval=-1)), (), {})
-    kept, statistics = jax.tree.map(lambda each: each[warm_up:], jax.lax.scan(step, start, length=warm_up + draws)[1])
-    return kept, statistics, *jax.lax.map(given, (kept, jax.random.split(impulse_key, draws)))
+    start_key, key = jax.random.split(jax.random.fold_in(jax.random.key(seed), chain))
+    start, keys = block.begin(program, params, start_key, warm_up)[1], jax.random.split(key, warm_up + draws)
+    kept = jax.tree.map(lambda each: each[warm_up:], jax.lax.scan(step, start, keys)[1])
+    return *kept, jax.lax.map(lambda z: log_evidence(sites, program, params | z), kept[0]) if log_likelihood else None

@@ -49,6 +49,9 @@ class Exact(EStep):
 class _AroundNumPyro(SamplingEStep):
     identity: object = None  # set by `prepare`: a user's function may have changed since it was last compiled
 
+    def transition(self, program: Program, params: Values) -> Callable[[Any], Any]:
+        return functools.partial(self.advance, program, params)  # type: ignore[attr-defined]
+
     def _prepared(self, program: Program, params: Values, function: Any) -> Self:
         if not program.latents:
             raise UnsupportedModel("the model has no latent site to draw")

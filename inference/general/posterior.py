@@ -95,8 +95,9 @@ def _chain(
     e_step: Any, warm_up: int, draws: int, program: Program, params: Values, places: Values, seed: Array, chain: int
 ) -> Any:
     def draw(memory: Any, _: None) -> Any:
-        memory, latents, figures = e_step.advance(program, params, memory)
+        memory, latents, figures = advance(memory)
         return memory, (latents | {name: latents[name].ravel()[places[name]] for name in places}, figures)
 
+    advance = e_step.transition(program, params)
     memory = e_step.begin(program, params, jax.random.fold_in(jax.random.key(seed), chain), warm_up)
     return jax.tree.map(lambda each: each[warm_up:], jax.lax.scan(draw, memory, length=warm_up + draws)[1])

@@ -1,6 +1,7 @@
 """Monte Carlo EM: what every engine that holds its posterior as draws has in common."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +15,7 @@ from audiobayes.inference.impulses.matrices import best_matrices, matrices_of, o
 from audiobayes.inference.impulses.sites import ImpulseSites
 from audiobayes.inference.program import Program, Values
 from audiobayes.inference.readings import probe
-from audiobayes.inference.tracing.sites import site_weight, unwrap
+from audiobayes.inference.tracing.sites import Site, site_weight, unwrap
 from audiobayes.models.distributions.complex_gaussian import ComplexGaussian, DiagonalisedGaussian
 
 
@@ -28,7 +29,7 @@ class Sampled(NamedTuple):
 class SamplingEStep(EStep):
     """Each iteration keeps `draws`, and the first also makes `warm_up` that it throws away.
 
-    A new engine writes `begin` and `advance`. The recorded objective is the mean log joint density.
+    A new engine writes `begin` and `transition`. The recorded objective is the mean log joint density.
     """
 
     posterior = SampledPosterior
@@ -43,8 +44,8 @@ class SamplingEStep(EStep):
         """The memory of a new chain that tunes itself for `warm_up` draws or, with None, for as long as EM goes on."""
 
     @abstractmethod
-    def advance(self, program: Program, params: Values, memory: Any) -> tuple[Any, Values, dict[str, Scalar]]:
-        """The new memory, a draw of every latent site, and figures about it."""
+    def transition(self, program: Program, params: Values) -> Callable[[Any], tuple[Any, Values, dict[str, Scalar]]]:
+        """A function from the memory to the new memory, a draw of every latent site, and figures about it."""
 
     def resume(self, program: Program, params: Values, memory: Any, count: Scalar) -> tuple[Any, Scalar]:
         """The memory made ready for new parameters, and how many draws to throw away."""
@@ -58,10 +59,7 @@ class SamplingEStep(EStep):
             site, law = program.outline[name], unwrap(program.outline[name])
             is_spectrum = len(site["value"].shape) == 3 and len(law.batch_shape) == 2
             if type(law) in (DiagonalisedGaussian, ComplexGaussian) and is_spectrum and len(program.observed) == 1:
-                beside_powers = site["value"], law.means, matrices_of(program, name), vars(law).get("gains")
-                owned = (
-                    owned_matrices(program, name) if program.reads(beside_powers).isdisjoint(program.latents) else ()
-                )
+                owned = owned_matrices(program, name) if self._is_steady(program, site) else ()
                 return replace(self, sites=tuple(covered), gaussian=ImpulseSites(name, None, ()), owned=owned)
         return replace(self, sites=tuple(covered))
 
@@ -78,7 +76,7 @@ class SamplingEStep(EStep):
                 lambda kept, new: kept.at[jnp.maximum(index, 0)].set(new), carry[1], (latents, figures)
             )
 
-        advance = jax.jit(lambda memory: self.advance(program, params, memory))  # so that it is traced once
+        advance = jax.jit(self.transition(program, params))  # so that it is traced once
         memory, skipped = self.resume(program, params, state.memory, state.count)
         figures = dict.fromkeys({"objective"} & advance.eval_shape(memory)[2].keys(), jnp.zeros(self.draws))
         memory, (draws, figures) = jax.lax.fori_loop(-skipped, self.draws, draw, (memory, (state.draws, figures)))
@@ -109,7 +107,10 @@ class SamplingEStep(EStep):
         self, program: Program, params: Values, state: Sampled, names: tuple[str, ...]
     ) -> tuple[Values, Values]:
         """`power / d**2` and `1 / d`, for the variance `d`, draw by draw."""
-        assert (found := self.gaussian) is not None
+        found = self.gaussian
+        assert found is not None
+        site, law = program.outline[found.observed], found.gaussian(program, params)
+        power = law.power_of(found.observation(program, params)) if self._is_steady(program, site) else None
 
         def parts(latents: Values) -> tuple[Values, Values]:
             values = params | latents
@@ -118,10 +119,9 @@ class SamplingEStep(EStep):
                 {name: params[name] for name in names},
             )
             site = program.site(found.observed, values)
+            own = found.gaussian(program, values).power_of(site["value"]) if power is None else power
             positive = site_weight(site)[:, None] / variance
-            return back(positive * found.gaussian(program, values).power_of(site["value"]) / variance)[0], back(
-                positive
-            )[0]
+            return back(positive * own / variance)[0], back(positive)[0]
 
         return average(parts, state.draws)
 
@@ -135,3 +135,9 @@ class SamplingEStep(EStep):
 
         is_full = isinstance(unwrap(site), ComplexGaussian)
         return best_matrices(self.owned, is_full, law, site["value"], None, site_weight(site), expect)
+
+    def _is_steady(self, program: Program, site: Site) -> bool:
+        """Whether the latent sites act on a Gaussian through its powers alone."""
+        law = unwrap(site)
+        beside_powers = site["value"], law.means, matrices_of(program, site["name"]), vars(law).get("gains")
+        return program.reads(beside_powers).isdisjoint(program.latents)

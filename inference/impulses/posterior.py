@@ -51,9 +51,7 @@ class ImpulsePosterior(Posterior):
     def latents(self, key: PRNGKeyArray, index: Array, sampler: Sampler | None) -> Values:
         if sampler is None:
             return {}
-        keys, found = jax.random.split(key, SWEEPS + 1), self.e_step.found
-        chain = jax.lax.fori_loop(0, SWEEPS, lambda n, old: sampler.sweep(keys[n], old), sampler.propose(keys[-1]))
-        return {found.impulse: chain.impulse.reshape(found.shape)}
+        return {self.e_step.found.impulse: draw_impulses(key, sampler).reshape(self.e_step.found.shape)}
 
     def source_means(self, count: int, heard: Program) -> Sources:
         """Averaging the Wiener gains, not the spectra, saves a change of basis for each node."""
@@ -111,6 +109,11 @@ class ImpulsePosterior(Posterior):
 
     def restored(self, arrays: dict[str, Any]) -> Any:
         return self.state._replace(nodes=Nodes(**arrays))
+
+
+def draw_impulses(key: PRNGKeyArray, sampler: Sampler) -> Array:
+    keys = jax.random.split(key, SWEEPS + 1)
+    return jax.lax.fori_loop(0, SWEEPS, lambda n, old: sampler.sweep(keys[n], old), sampler.propose(keys[-1])).impulse
 
 
 def impulse_posterior(posterior: Posterior, gaussian_too: bool = False) -> ImpulsePosterior:

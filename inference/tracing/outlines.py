@@ -1,6 +1,7 @@
 """Take the arrays out of nested values, distributions among them, and put others back in."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
@@ -45,6 +46,8 @@ def split(value: Any, numbers_too: bool = False) -> tuple[Outline, list[Any]]:
     def take(leaf: Any, owner: Any) -> Any:
         if isinstance(leaf, np.ndarray | jax.Array):
             leaf = slots.get(id(leaf)) or slots.setdefault(id(leaf), add(leaf))
+        elif isinstance(leaf, weakref.ref):  # a transform's note of its inverse
+            leaf = None
         elif numbers_too and isinstance(leaf, float | np.floating) and isinstance(owner, Distribution):
             leaf = add(leaf)
         description.extend([leaf] if isinstance(leaf, FunctionType | type) else [type(leaf), repr(leaf)])

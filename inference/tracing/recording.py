@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
-from numpyro.distributions import Delta, Independent, biject_to
+from numpyro.distributions import Delta, ExpandedDistribution, GaussianRandomWalk, Independent, Normal, biject_to
 
 from audiobayes.inference.tracing.outlines import Slot, fill
 from audiobayes.inference.tracing.sites import Site, Trace, is_latent, is_observed, is_parameter, unwrap
@@ -111,7 +111,15 @@ def _kept(site: Site) -> Site:
         law = law.base_dist
     kept |= {"fn": site["fn"], "scale": scale, "is_observed": site["is_observed"], "value": jnp.asarray(site["value"])}
     kept["infer"] = {"start": None} if "start" in site["infer"] else {}
-    return kept | {"terms": law.log_prob(site["value"]) * (1 if scale is None else scale)}
+    return kept | {"terms": _terms(law, kept["value"]) * (1 if scale is None else scale)}
+
+
+def _terms(law: Any, value: Any) -> Any:
+    """A random walk's are left step by step, so that a block can see which frames they tie together."""
+    walk = law.base_dist if type(law) is ExpandedDistribution else law
+    if type(walk) is GaussianRandomWalk:
+        return Normal(0, jnp.asarray(walk.scale)[..., None]).log_prob(jnp.diff(value, prepend=0))
+    return law.log_prob(value)
 
 
 def _inexact(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """A recording of what a function computes. Replaying it runs none of the function's code, so nothing can change it."""
 
 import hashlib
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,8 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, Literal, Var, subjaxprs
-from jax.interpreters.partial_eval import dce_jaxpr
+from jax.extend.core import Jaxpr, Literal, Var, jaxpr_as_fun, subjaxprs
+from jax.interpreters.partial_eval import dce_jaxpr, partial_eval_jaxpr_nounits
 
 from audiobayes.inference.tracing.compilation import precise
 from audiobayes.inference.tracing.outlines import Outline, fill, slots_in, split
@@ -33,6 +34,23 @@ class Tape:
         given = [numbers[place] for place in range(len(numbers)) if used[place]]
         given += [each for each, needed in zip([*arrays, *inputs], used[len(numbers) :], strict=True) if needed]
         return fill(part, dict(zip(sorted(wanted), jax.core.eval_jaxpr(jaxpr, [], *given), strict=True)))
+
+    def staged(self, part: Any, constants: Constants, inputs: list[Any]) -> Callable[[list[Any]], Any]:
+        """Replay now all that does not wait for the inputs that are None. Returns the rest, as a function of those."""
+        wanted = frozenset(slot.index for slot in slots_in(part))
+        (jaxpr, used), (numbers, arrays) = self._prune(wanted), constants
+        given = list(itertools.compress([*numbers, *arrays, *inputs], used))
+        early, late, _, _ = partial_eval_jaxpr_nounits(jaxpr, [each is None for each in given], instantiate=True)
+        ready = jaxpr_as_fun(early)(*(each for each in given if each is not None))
+        waited_for = [
+            needed for each, needed in zip(inputs, used[len(used) - len(inputs) :], strict=True) if each is None
+        ]
+
+        def rest(later: list[Any]) -> Any:
+            found = jaxpr_as_fun(late)(*ready, *itertools.compress(later, waited_for))
+            return fill(part, dict(zip(sorted(wanted), found, strict=True)))
+
+        return rest
 
     def needs(self, part: Any) -> list[bool]:
         """Whether a part of the outline is computed from each constant, and then from each input."""

@@ -1,0 +1,1 @@
+"""Blocks that update one site each, composed in one sweep."""
