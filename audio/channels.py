@@ -46,7 +46,7 @@ def originals(audio: Audio) -> Int[np.ndarray, " channels"]:
 
 
 def distinct(audio: Audio, least: float) -> int:
-    """How many channels there are, leaving out dead ones and those that differ from others by under `least` of the power."""
+    """How many channels there are, but for dead ones and those that differ by under `least` of the power."""
     if audio.shape[1] == 1:
         return 1
     live = audio[:, np.ptp(audio, axis=0) > 0]

@@ -280,4 +280,6 @@ def load(
     So must a function that was the `prior` of a recording of several blocks, whose other blocks are fitted again.
     """
     kind, saved = storage.load(path, model, prior)
-    return saved if kind == "Fit" else {"Denoised": Denoised, "Separated": Separated}[kind](**saved)
+    if kind == "Fit":
+        return saved
+    return Denoised(**saved) if kind == "Denoised" else Separated(**saved)

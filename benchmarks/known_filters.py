@@ -6,7 +6,6 @@ python benchmarks/known_filters.py uncertainty SONGS ROOM [--seconds 3] [--draws
 
 from pathlib import Path
 
-import jax
 import numpy as np
 import typer
 from scenes import RATE

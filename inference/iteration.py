@@ -20,12 +20,13 @@ type History = dict[str, Float[np.ndarray, " iterations"]]
 
 TOLERANCE = 1e-5  # nats for each observed number: a fit has converged once two iterations in a row gain less
 AGREEMENT, MEMORY = 0.1, 0.75  # a random fit has, once the running cosine between its steps is below the first
+SMALL_STEP = 0.05  # standard errors
 BURST, BURST_SECONDS = 64, 0.3  # compiled code cannot be interrupted, so it runs this many iterations or this long
 QUIET_SECONDS = 2  # before a progress bar shows
 
 
 class Loop(NamedTuple):
-    count: Scalar  # of E-steps so far
+    taken: Scalar  # E-steps so far
     params: Values
     memory: Any  # the M-step's
     state: Any
@@ -49,7 +50,7 @@ def iterate(
             loop, figures, done = _advance(
                 e_step, m_step, program, loop, min(length, iterations + 1 - count), may_settle
             )
-            taken, figures, done = int(loop.count) - count, jax.device_get(figures), bool(done)
+            taken, figures, done = int(loop.taken) - count, jax.device_get(figures), bool(done)
             length = int(np.clip(taken * BURST_SECONDS / (time.perf_counter() - started), 2, BURST))
             bursts.append({name: values[:taken] for name, values in figures.items()})
             count += taken
@@ -74,32 +75,32 @@ def _advance(e_step: EStep, m_step: MStep, program: Program, first: Loop, length
         old, history = carry
         # The first pass has no posterior to learn from. Ending on an E-step leaves one that matches the parameters.
         params, memory = jax.lax.cond(
-            old.count > 0,
+            old.taken > 0,
             lambda: m_step.step(e_step, program, old.params, old.state, old.memory),
             lambda: (old.params, old.memory),
         )
         state, figures = step(params, old.state)
         figures["objective"] += program.log_density(params, without=e_step.sites)
-        history = {name: history[name].at[old.count - first.count].set(figures[name]) for name in history}
+        history = {name: history[name].at[old.taken - first.taken].set(figures[name]) for name in history}
         pairs = zip(_watched(e_step, params, state), _watched(e_step, old.params, old.state), strict=True)
         steps = [(new - before) / (jnp.abs(before) + jnp.abs(before).mean() + 1e-30) for new, before in pairs]
-        cosines = jnp.array([_cosine(*pair) for pair in zip(steps, old.steps, strict=True)])
+        cosines = jnp.array([_cosine(step, last, size) for step, last in zip(steps, old.steps, strict=True)])
         objectives = jnp.append(old.objectives[1:], figures["objective"])
-        agreement = jnp.where(old.count > 1, MEMORY * old.agreement + (1 - MEMORY) * cosines, 1)
-        return Loop(old.count + 1, params, memory, state, objectives, steps, agreement), history
+        agreement = jnp.where(old.taken > 1, MEMORY * old.agreement + (1 - MEMORY) * cosines, 1)
+        return Loop(old.taken + 1, params, memory, state, objectives, steps, agreement), history
 
     def finished(loop: Loop) -> Array:
         if e_step.is_random:
-            settled = jnp.all(loop.agreement < AGREEMENT) & (loop.count > 0)
+            settled = jnp.all(loop.agreement < AGREEMENT) & (loop.taken > 0)
         else:
-            size = sum(np.prod(program.outline[name]["value"].shape, dtype=int) for name in program.observed)
-            settled = jnp.all(jnp.abs(jnp.diff(loop.objectives)) <= TOLERANCE * max(size, 1))
+            settled = jnp.all(jnp.abs(jnp.diff(loop.objectives)) <= TOLERANCE * size)
         return e_step.converged(loop.state) | (may_settle & settled)
 
+    size = max(1, sum(np.prod(program.outline[name]["value"].shape, dtype=int) for name in program.observed))
     step = jax.jit(functools.partial(e_step.step, program))  # so that it is traced once
     history = {name: jnp.zeros(BURST) for name in step.eval_shape(first.params, first.state)[1]}
     last, history = jax.lax.while_loop(
-        lambda carry: (carry[0].count < first.count + length) & ~finished(carry[0]), iteration, (first, history)
+        lambda carry: (carry[0].taken < first.taken + length) & ~finished(carry[0]), iteration, (first, history)
     )
     return last, history, finished(last)
 
@@ -108,5 +109,8 @@ def _watched(e_step: EStep, params: Values, state: Any) -> list[PyTree]:
     return jax.tree.leaves((params, e_step.learned(state))) if e_step.is_random else []
 
 
-def _cosine(first: Array, second: Array) -> Scalar:
-    return jnp.vdot(first, second).real / (jnp.linalg.norm(first.ravel()) * jnp.linalg.norm(second.ravel()) + 1e-30)
+def _cosine(step: Array, last: Array, observed: int) -> Scalar:
+    """0 for a step that is lost in the standard error, which is about the root of the values per observed number."""
+    lengths = jnp.linalg.norm(step.ravel()), jnp.linalg.norm(last.ravel())
+    matters = lengths[0] > SMALL_STEP * step.size / np.sqrt(observed)
+    return matters * jnp.vdot(step, last).real / (lengths[0] * lengths[1] + 1e-30)

@@ -56,10 +56,10 @@ class ImpulseKernel(MCMCKernel):
         if (name := self._found.impulse) is None:
             raise UnsupportedModel("the model is Gaussian: it has no impulse site to sample")
         sampler = _read(type(self), self._found, program, self.params)
-        return self._state(*_each_chain(_begin, sampler, rng_key, (init_params or {}).get(name)), sampler)
+        return self._state(sampler, *_each_chain(_begin, sampler, rng_key, (init_params or {}).get(name)))
 
     def sample(self, state: KernelState, model_args: Any, model_kwargs: Any) -> KernelState:
-        return self._state(*_each_chain(_advance, state.sampler, state.rng_key, state.chain), state.sampler)
+        return self._state(state.sampler, *_each_chain(_advance, state.sampler, state.rng_key, state.chain))
 
     def refresh(self, state: KernelState, model_args: Any, model_kwargs: Any) -> KernelState:
         sampler = _read(type(self), self._found, Program.bind(self.model, model_args, model_kwargs or {}), self.params)
@@ -75,7 +75,7 @@ class ImpulseKernel(MCMCKernel):
     def get_constrain_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Values], Values]:
         return lambda z: z
 
-    def _state(self, chain: Chain, rng_key: PRNGKeyArray, sampler: Sampler) -> KernelState:
+    def _state(self, sampler: Sampler, chain: Chain, rng_key: PRNGKeyArray) -> KernelState:
         impulse = chain.impulse.reshape(*chain.impulse.shape[:-2], *self._found.shape)
         return KernelState({str(self._found.impulse): impulse}, chain, sampler, rng_key)
 

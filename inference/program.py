@@ -56,7 +56,7 @@ class Program:
         code = [each for each in outline.description if not isinstance(each, str)]
         built_in = all(map(_is_the_librarys, code))
         shapes = jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype), (tuple(arrays), mask))
-        form, constants = (_record_once if built_in else _record)(outline, *shapes, jnp.result_type(float))
+        form, constants = (_record_once if built_in else _record)(outline, shapes[0], shapes[1], jnp.result_type(float))
         source = Snapshot(None, outline.skeleton) if built_in else Snapshot.of(outline.skeleton, *code)
         while isinstance(model, functools.partial):
             model = model.func

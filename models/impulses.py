@@ -15,7 +15,7 @@ from audiobayes.models.distributions.stable_laws import PositiveStable
 
 
 def sample_impulse(name: str, prior: Distribution) -> ArrayLike:
-    """`numpyro.sample`, but that `gaussian()` makes no site: NumPyro's samplers cannot start on one that cannot move."""
+    """`numpyro.sample`, but `gaussian()` makes no site: NumPyro's samplers cannot start on one that cannot move."""
     return prior.v if isinstance(prior, distributions.Delta) else numpyro.sample(name, prior)
 
 

@@ -63,7 +63,7 @@ def click_states(clip: Clip) -> None:
 
 
 def gamma_chain(clip: Clip, shape: float = 4.0, bands: int = 8) -> None:
-    """The noise's level in each band is `Gamma(shape, shape / the level before)` (Fevotte, Bertin and Durrieu, 2009)."""
+    """Each band's noise level is `Gamma(shape, shape / the level before)` (Fevotte, Bertin and Durrieu, 2009)."""
 
     def step(before: Any, _: None) -> tuple[Any, Any]:
         level = numpyro.sample("level", distributions.Gamma(shape, shape / before).to_event())

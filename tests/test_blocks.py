@@ -31,7 +31,6 @@ def assert_means(draws, exact):
     ess = arviz.ess(arviz.from_dict({"posterior": {"x": draws}}), method="mean")["x"].values
     moved = draws.std((0, 1)) > 0.05
     errors = ((draws.mean((0, 1)) - exact) * np.sqrt(ess))[moved] / draws.std((0, 1))[moved]
-    print(np.sort(errors)[[0, 1, 2, -3, -2, -1]], ess.min())
     assert 0.8 < np.sqrt(np.mean(errors**2)) < 1.25 and np.abs(errors).max() < 5.5
 
 

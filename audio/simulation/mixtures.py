@@ -106,7 +106,7 @@ def _room(rng: np.random.Generator, material: Material, rate: int) -> Signal:
 def _pick(rng: np.random.Generator, collection: Collection) -> Sound:
     weights = np.array([weight for weight, _ in collection])
     _, sounds = collection[rng.choice(len(collection), p=weights / weights.sum())]
-    return sounds[rng.integers(len(sounds))]
+    return sounds[int(rng.integers(len(sounds)))]
 
 
 def _again(rng: np.random.Generator, recent: deque[np.ndarray]) -> np.ndarray:

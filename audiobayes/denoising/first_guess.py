@@ -87,7 +87,7 @@ def _enhanced(prior: Enhancer, channel: Float[np.ndarray, " samples"], rate: int
 
 @compiled()
 def _beam(spectrum: Spectrum, opinion: Opinion, allowed: Bool[Array, " frames"]) -> Spectrum:
-    """A fixed filter that leaves the speech's best direction as it is, and lowers the others as far as they are worse."""
+    """A fixed filter that keeps the speech's best direction, and lowers the others as far as they are worse."""
     basis, gains = _directions(spectrum, _share(spectrum, opinion) * _kept(spectrum, opinion, allowed), allowed)
     passed = gains / (1 + gains)
     beam = jnp.linalg.inv(basis) @ (basis * (passed / passed.max(-1, keepdims=True))[..., None])
@@ -115,7 +115,7 @@ def _measure(spectrum: Spectrum, opinion: Opinion, allowed: Array, trust: float,
     law = DiagonalisedGaussian([speech_power, noise_power], [gains, 1.0], basis)
     if opinion.variance is None:
         variance = smooth(jnp.mean(law.power_of(spectrum) / law.total_variance, axis=1), 0)
-        doubt = DOUBT if spectrum.shape[-1] > 1 else LONE_DOUBT
+        doubt = jnp.asarray(DOUBT if spectrum.shape[-1] > 1 else LONE_DOUBT)
     else:
         shape = opinion.confidence[..., 0]  # a Student's t is wider than a Gaussian of the same scale
         variance, doubt = opinion.variance[..., 0] * (1 + 1.5 / shape), LONE_DOUBT * jax.lax.rsqrt(shape)

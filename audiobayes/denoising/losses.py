@@ -34,8 +34,8 @@ def losses(guess: Guess, parts: Float[Array, "3 samples"], rate: int) -> dict[st
     tiny, loud = 1e-6 * total / power.size, jnp.sum((weight * power[:, :LOW_BINS]) ** COMPRESSION)
     loudness = _compressed_error(ours, true, tiny)
     if rate > 16_000:
-        wide = (jnp.sqrt(weight) * each[:, LOW_BINS:] for each in (mean, speech))
-        loudness += _compressed_error(*wide, tiny) / 4
+        wide, true_wide = (jnp.sqrt(weight) * each[:, LOW_BINS:] for each in (mean, speech))
+        loudness += _compressed_error(wide, true_wide, tiny) / 4
     spoken = parts[1].any()  # without higher floors, examples of noise alone would outweigh the rest
     floor = jnp.where(spoken, 3e-5, 2e-3)
     return {

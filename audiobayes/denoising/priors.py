@@ -28,7 +28,7 @@ NETWORKS = {1: speech_version_1.listen, 2: speech.listen}  # by format
 class Opinion(NamedTuple):
     """What a prior makes of a spectrum. Each array is shaped like it; a plain function gives only the first."""
 
-    speech: Complex[Array, "frequencies frames channels"]
+    speech: Complex[Any, "frequencies frames channels"]
     share: Any = None  # of the variance that is the speech's
     early: Any = None  # of that, the part that is not late reverberation
     variance: Any = None

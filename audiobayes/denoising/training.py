@@ -46,7 +46,7 @@ def train(
     batch: int = 8,
     precision: Any = jnp.float32,
 ) -> Iterator[tuple[Progress, float]]:
-    """Yield after each step, with its loss. The learning rate rises, holds, and falls to zero over the last two thirds."""
+    """Yield after each step, with its loss. The learning rate rises, holds, and falls over the last two thirds."""
     rng = np.random.default_rng([seed, progress.step])
     rates = [RATE] * (batch - 1)
     rates += [WIDE_RATE if any(sound.rate > RATE for _, group in material.speech for sound in group) else RATE]

@@ -51,7 +51,9 @@ class GuidePosterior(ConvolutivePosterior):
             trace = handlers.trace(handlers.seed(self.e_step.guide, key)).get_trace(self.state)
         # Nothing bounds the variance of frames that were never heard, and their rounding would swamp the rest.
         groups = zip(self.e_step.found.coefficients, self.state.posterior.mean, strict=True)
-        return {name: jnp.clip(trace[name]["value"], -(most := 100 * jnp.abs(mean).max()), most) for name, mean in groups}
+        return {
+            name: jnp.clip(trace[name]["value"], -(most := 100 * jnp.abs(mean).max()), most) for name, mean in groups
+        }
 
     def arrays(self) -> dict[str, Any]:
         return super().arrays() | {"covariances": self.state.posterior.memory.covariances}
@@ -66,7 +68,8 @@ class ConvolutiveMeanField(ConvolutiveEStep):
     """The objective is the variational free energy. The means are exact; the variances are too small.
 
     For `annealing_steps`, a fitted noise variance falls from the first value of `annealing` to the second, as fractions
-    of the mixture's power, but never below what the means leave unexplained. After that, or with `annealing=None`, it takes its variational EM update.
+    of the mixture's power, but never below what the means leave unexplained. After that, or with `annealing=None`,
+    it takes its variational EM update.
     """
 
     posterior = GuidePosterior

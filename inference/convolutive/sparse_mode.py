@@ -26,7 +26,10 @@ from audiobayes.models.distributions.source_priors import RadialLaplace
 
 @dataclass(frozen=True, kw_only=True)
 class SparseMode(ConvolutiveEStep):
-    """A point estimate; draws come from the Gaussian that touches the prior there. The objective is the log joint density, up to a constant."""
+    """A point estimate; draws come from the Gaussian that touches the prior there.
+
+    The objective is the log joint density, up to a constant.
+    """
 
     tolerance: float = 1e-3
     continuation_steps: int = 60  # over which the noise falls from the mixture's power to the model's

@@ -79,7 +79,9 @@ def compare(fits: Mapping[str, Fit]) -> "DataFrame":
 
     scores = {name: held_out_likelihood(fit) for name, fit in fits.items()}
     found = {name: impulse_posterior(fit.inferred, True).e_step.found for name, fit in fits.items()}
-    seen = [(fit.program.mask, _observation(found[name], fit.program, fit.params)) for name, fit in fits.items()]
+    seen = [
+        (np.asarray(fit.program.mask), _observation(found[name], fit.program, fit.params)) for name, fit in fits.items()
+    ]
     if not seen or not all(np.array_equal(a, b) for each in seen for a, b in zip(each, seen[0], strict=True)):
         raise ValueError("give fits of the same spectrum with the same mask")
     names = sorted(scores, key=lambda name: -scores[name].sum())
@@ -110,7 +112,7 @@ def _held_out(sites: ImpulseSites, program: Program, params: Values) -> tuple[Ar
     spectrum = sites.observation(program, params)
     seen = jnp.broadcast_to(program.mask, spectrum.shape[:2])  # type: ignore[arg-type]
     held = ~seen & jnp.any(spectrum, axis=(0, 2))
-    masks = jnp.stack([jnp.ones_like(program.mask), program.mask])
+    masks = jnp.stack([jnp.ones_like(mask := jnp.asarray(program.mask)), mask])
     heard = jnp.any(spectrum, axis=(0, 2))
     both, fitted = jax.lax.map(lambda mask: log_evidence(sites, replace(program, mask=mask), params) * heard, masks)
     return (both - fitted).sum(0), held.sum()

@@ -120,7 +120,7 @@ def observed_data(program: Program, params: Values, axes: Axes) -> "Dataset":
 
 
 def site_axes(program: Program, name: str, shape: tuple[int, ...], axes: Axes | None) -> list[tuple[str, np.ndarray]]:
-    """A name and coordinates for each axis of a site: time, frequency, or else its plate's name. Padding is left out."""
+    """A name and coordinates for each axis of a site: time without the padding, frequency, or its plate's."""
     frequencies, frames, _ = spectrum_shape(program) or (-1, -1, -1)
     site = program.outline.get(name, {"plates": []})
     events = site["fn"].event_dim if "fn" in site else 0
@@ -150,14 +150,14 @@ def tree_of(
     params: Values | None = None,
     **attributes: str,
 ) -> "DataTree":
-    """`draws` are shaped (chains, draws, ...). Of a site in `places`, they hold only the elements at those flat indices."""
+    """`draws` are shaped (chains, draws, ...). Of a site in `places`, they hold only those flat indices."""
     from xarray import Dataset, DataTree
 
     shape = spectrum_shape(program)
     axes = axes or (Axes.counting(*shape[:2]) if shape else None)
     chains, length = next(iter(draws.values())).shape[:2]
     counts = {"chain": np.arange(chains), "draw": np.arange(length)}
-    variables, coordinates = {}, dict[str, Any](counts)
+    variables, coordinates = dict[str, Any](), dict[str, Any](counts)
 
     def shared(label: str, name: str, dimension: str | None, values: np.ndarray) -> str:
         """Sites share a coordinate unless theirs differ."""

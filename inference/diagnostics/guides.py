@@ -14,7 +14,7 @@ from audiobayes.inference.impulses.posterior import impulse_posterior
 
 
 def fixed_model(fit: Fit) -> Callable[[], None]:
-    """The fit's model on its data, with every parameter held at its estimate, so that only the latent sites are free."""
+    """The fit's model on its data, with every parameter held at its estimate, so that only latent sites are free."""
     return functools.partial(fit.program.holding, fit.params)
 
 

@@ -75,7 +75,7 @@ class MonteCarlo(_AroundNumPyro):
         return self._prepared(program, params, self.kernel)
 
     def explain(self, program: Program) -> dict[str, tuple[str, str]]:
-        named = self.kernel and getattr(self.kernel, "__name__", "the given kernel")
+        named = "" if self.kernel is None else str(getattr(self.kernel, "__name__", "the given kernel"))
         return {n: (named or ("Gibbs" if n in _discrete(program) else "NUTS"), ANY_MODEL) for n in program.latents}
 
     def begin(self, program: Program, params: Values, key: PRNGKeyArray, warm_up: int | None) -> "Chain":

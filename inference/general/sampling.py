@@ -22,7 +22,7 @@ from audiobayes.models.distributions.complex_gaussian import ComplexGaussian, Di
 class Sampled(NamedTuple):
     draws: Values  # each with the draws along its first axis
     memory: Any
-    count: Scalar  # of E-steps
+    taken: Scalar  # E-steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,10 +77,10 @@ class SamplingEStep(EStep):
             )
 
         advance = jax.jit(self.transition(program, params))  # so that it is traced once
-        memory, skipped = self.resume(program, params, state.memory, state.count)
+        memory, skipped = self.resume(program, params, state.memory, state.taken)
         figures = dict.fromkeys({"objective"} & advance.eval_shape(memory)[2].keys(), jnp.zeros(self.draws))
         memory, (draws, figures) = jax.lax.fori_loop(-skipped, self.draws, draw, (memory, (state.draws, figures)))
-        state = Sampled(draws, memory, state.count + 1)
+        state = Sampled(draws, memory, state.taken + 1)
         return state, {"objective": figures["objective"].mean() if figures else self.objective(program, params, state)}
 
     def objective(self, program: Program, params: Values, state: Sampled) -> Scalar:

@@ -83,7 +83,7 @@ class VariationalGamma(EStep):
             along = lambda factor, name=name: self._variance(program, values | {name: factor})  # noqa: E731
             base, rise = jax.jvp(along, (0 * values[name],), (values[name],))
             lines.append(jnp.where(rise >= 0, base + rise, jnp.nan))
-        terms = DiagonalisedGaussian.log_density_of(law, law.power_of(site["value"]), sum(lines) / len(lines))
+        terms = DiagonalisedGaussian.log_density_of(law, law.power_of(site["value"]), jnp.stack(lines).mean(0))
         priors = {name: self._prior(program, params, name).log_prob(values[name]) for name in program.latents}
         return priors | {self.found.observed: site_weight(site) * terms}
 

@@ -61,7 +61,7 @@ class Metropolis(Block):
     def updater(self, program: Program, params: Values) -> Callable[[Turn], Any]:
         cells = self.cells
         terms = program.terms_given(params, [term.site for term in cells.terms])
-        colours = np.arange(cells.grid[2]) % cells.reach == np.arange(cells.reach)[:, None]
+        colours = jnp.asarray(np.arange(cells.grid[2]) % cells.reach == np.arange(cells.reach)[:, None])
 
         def update(turn: Turn) -> Any:
             transform = self._transform(program, params | turn.latents)
@@ -95,7 +95,7 @@ class Metropolis(Block):
             student = (2 * draw - 1) * jax.lax.rsqrt(2 * draw * (1 - draw))
             moves = points, points + tuning.step * (0.3 + size) * student, tuning.mean + scale * student
             proposed = jnp.where(active, jax.lax.select_n(kind, *moves), points)
-            new = density(proposed)
+            new = _finite(density(proposed))
             gain = new - height + jnp.where(kind == 2, log_proposal(points) - log_proposal(proposed), 0)
             accepted = (kind == 0) | (jnp.log(chance) < gain)
             return (jnp.where(accepted, proposed, points), jnp.where(accepted, new, height)), _chance(gain)
@@ -136,8 +136,13 @@ class Langevin(Metropolis):
         (_, last), (heights, places) = jax.lax.scan(
             leap, (points, momentum), jnp.array([0.5, *[1.0] * (LEAPS - 1), 0.5])
         )
-        gain = heights[-1] - heights[0] + jnp.sum(momentum**2 - last**2, axis=0) / 2
+        gain = _finite(heights[-1]) - heights[0] + jnp.sum(momentum**2 - last**2, axis=0) / 2
         return jnp.where(active & (jnp.log(chance) < gain), places[-1], points), _chance(gain)
+
+
+def _finite(height: ByCell) -> ByCell:
+    """Far out in a tail, a density may overflow upwards."""
+    return jnp.where(height < jnp.inf, height, -jnp.inf)
 
 
 def _chance(gain: ByCell) -> ByCell:

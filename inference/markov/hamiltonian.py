@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray, Scalar
 from numpyro.distributions import biject_to
 from numpyro.infer import NUTS
 
+from audiobayes.audio.arrays import add_up
 from audiobayes.inference.general.engines import STATISTICS, Chain
 from audiobayes.inference.m_step import unconstrain
 from audiobayes.inference.markov.block import Turn
@@ -37,7 +38,7 @@ class Hamiltonian:
 
     def updater(self, program: Program, params: Values) -> Callable[[Turn], Any]:
         terms = program.terms_given(params, program.readers(self.sites))
-        return self.following(program, params, lambda latents: sum(each.sum() for each in terms(latents).values()))
+        return self.following(program, params, lambda latents: add_up(each.sum() for each in terms(latents).values()))
 
     def following(self, program: Program, params: Values, log_density: LogDensity) -> Callable[[Turn], Any]:
         def update(turn: Turn) -> Any:

@@ -27,7 +27,7 @@ MOST_GLOBALS = 50  # numbers, for NUTS to do better with the impulses integrated
 class Walk(NamedTuple):
     latents: Values
     tunings: tuple[Any, ...]
-    count: Scalar
+    taken: Scalar  # sweeps so far
     warm_up: Scalar
     key: PRNGKeyArray
 
@@ -50,7 +50,7 @@ class Sweep(SamplingEStep):
         return {name: block.description for block in self.blocks for name in block.sites}
 
     def begin(self, program: Program, params: Values, key: PRNGKeyArray, warm_up: int | None) -> Walk:
-        latents, tunings, warm_up = program.start(program.latents), [], ENDLESS if warm_up is None else warm_up
+        latents, tunings, warm_up = program.start(program.latents), list[Any](), ENDLESS if warm_up is None else warm_up
         for number, block in enumerate(self.blocks, 1):
             values, tuning = block.begin(program, params | latents, jax.random.fold_in(key, number), warm_up)
             latents, tunings = latents | values, [*tunings, tuning]
@@ -61,12 +61,12 @@ class Sweep(SamplingEStep):
 
         def sweep(walk: Walk) -> tuple[Walk, Values, dict[str, Scalar]]:
             key, *keys = jax.random.split(walk.key, len(updaters) + 1)
-            latents, tunings, figures = walk.latents, [], {}
-            adapting = jnp.where(walk.count < walk.warm_up, walk.count, -1)
+            latents, tunings, figures = walk.latents, list[Any](), dict[str, Scalar]()
+            adapting = jnp.where(walk.taken < walk.warm_up, walk.taken, -1)
             for update, own, tuning in zip(updaters, keys, walk.tunings, strict=True):
                 values, tuning, more = update(Turn(own, latents, tuning, adapting))
                 latents, tunings, figures = program.conformed(latents | values), [*tunings, tuning], figures | more
-            return Walk(latents, tuple(tunings), walk.count + 1, walk.warm_up, key), latents, figures
+            return Walk(latents, tuple(tunings), walk.taken + 1, walk.warm_up, key), latents, figures
 
         return sweep
 

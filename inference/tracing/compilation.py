@@ -14,20 +14,20 @@ def precise() -> Any:
     return jax.default_matmul_precision("highest")
 
 
-def compiled[F: Callable[..., Any]](*static: int) -> Callable[[F], F]:
+def compiled(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compile a function of positional arguments, of which those numbered `static` are hashable settings.
 
     `jax.jit` keeps a program for every engine and model that it has met. This forgets the least recently used.
     """
 
-    def decorate(function: F) -> F:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def call(*args: Any) -> Any:
             leaves, layout = jax.tree.flatten([each for place, each in enumerate(args) if place not in static])
             signature = layout, tuple(args[place] for place in static), tuple(map(jax.typeof, leaves))
             return _jit(function, static, signature)(*args)
 
-        return call  # type: ignore[return-value]
+        return call
 
     return decorate
 

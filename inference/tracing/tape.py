@@ -86,7 +86,9 @@ def _without_numbers(jaxpr: Jaxpr) -> tuple[Jaxpr, np.ndarray]:
     real = jnp.result_type(float)
 
     def lift(atoms: Any) -> list[Any]:
-        is_float = [isinstance(atom, Literal) and atom.aval.dtype == real and not atom.aval.shape for atom in atoms]
+        is_float = [
+            isinstance(atom, Literal) and jax.typeof(atom.val).dtype == real and not np.ndim(atom.val) for atom in atoms
+        ]
         lifted = [Var(atom.aval) if chosen else atom for atom, chosen in zip(atoms, is_float, strict=True)]
         found.update({new: old.val for new, old in zip(lifted, atoms, strict=True) if new is not old})
         return lifted

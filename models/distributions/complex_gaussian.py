@@ -32,8 +32,8 @@ class DiagonalisedGaussian(Mixture):
     """`basis[f] (x[f, t] - m[f, t]) ~ Nc(0, diag(sum_j powers[j][f, t] gains[j][f]))`, for any number of sources `j`.
 
     Each power broadcasts to (..., frequencies, frames) and each gain to (..., frequencies, channels). `m` is the sum of
-    the sources' `means`, each of which is 0 or is shaped like `x`. Where `basis` is a `numpyro.param`, the driver learns
-    it by iterative projection.
+    the sources' `means`, each of which is 0 or is shaped like `x`. Where `basis` is a `numpyro.param`, the driver
+    learns it by iterative projection.
     """
 
     support = constraints.independent(constraints.complex, 1)
@@ -53,7 +53,7 @@ class DiagonalisedGaussian(Mixture):
             raise ValueError(f"each source needs a power and a gain, but there are {counts}")
         shape = jnp.broadcast_shapes((1, 1), (*matrices[:-2], 1), *each, *map(jnp.shape, powers))
         self.powers, self.means = tuple(jnp.broadcast_to(power, shape) for power in powers), tuple(means)
-        Mixture.__init__(self, jnp.broadcast_shapes(shape, *(jnp.shape(mean)[:-1] for mean in means)), matrices[-1:])
+        super().__init__(jnp.broadcast_shapes(shape, *(jnp.shape(mean)[:-1] for mean in means)), matrices[-1:])
 
     def diagonalised(self) -> "DiagonalisedGaussian":
         return self

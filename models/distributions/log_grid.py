@@ -27,7 +27,7 @@ def log_masses(prior: Distribution) -> Float[Array, "points *batch"]:
     log_density = prior.log_prob(jnp.where(inside, values, prior.support.feasible_like(values)))
     heights = jnp.where(inside & ~jnp.isnan(log_density), log_density, -jnp.inf) + LOG_GRID.reshape(shape)
     masses = heights + np.log(np.gradient(LOG_GRID)).reshape(shape)
-    # The two ends also take what lies beyond them: a tail that goes on falling as it does there, within what is missing.
+    # Each end also takes what lies beyond it: a tail that goes on falling as it does there, within what is missing.
     ends, next_in = jnp.maximum(heights[np.array([[0, -1], [1, -2]])], -1e4)
     steps = np.diff(LOG_GRID)[[0, -1]].reshape(shape)
     tails = jnp.exp(ends) / jnp.maximum((next_in - ends) / steps, 1e-3) + 1e-18

@@ -24,7 +24,9 @@ class OuterProducts(NamedTuple):
     def of(cls, spectrum: Complex[Array, "frequencies frames channels"]) -> "OuterProducts":
         frequencies, frames, channels = spectrum.shape
         x = spectrum.mT
-        colourer = jnp.linalg.cholesky(regularise(x @ adjoint(x) / frames) + ~x.any() * np.eye(channels, dtype=np.float32))
+        colourer = jnp.linalg.cholesky(
+            regularise(x @ adjoint(x) / frames) + ~x.any() * np.eye(channels, dtype=np.float32)
+        )
         whitener = jnp.linalg.inv(colourer)
         y = transform(whitener, x)
         packed = y.real[:, :, None] * (y.real - y.imag)[:, None] + y.imag[:, :, None] * (y.real + y.imag)[:, None]
