@@ -49,9 +49,10 @@ def ours(told=False, **options):
     return run
 
 
+NETWORK = audiobayes.SpeechPrior.load()
 METHODS = {
     "audiobayes": ours(),
-    "audiobayes, `alpha=2`": ours(alpha=2),
+    "Its network alone, on one channel": lambda scene: NETWORK(scene.mixture[:, 0], RATE),
     'audiobayes, `method="arc"`': ours(method="arc"),
     "Wiener filter, told when the talker speaks": ours(told=True, method="mwf"),
     "FastMNMF2, its better output": fastmnmf2,

@@ -1,6 +1,7 @@
 """Train the speech prior that ships with the package. docs/training.md has the data and the commands.
 
-A run that was stopped goes on from its checkpoint. Each checkpoint's scores on the held-out material are printed.
+A run that was stopped goes on from its checkpoint, and `--start` begins from a saved prior.
+Each checkpoint's scores on the held-out material are printed.
 """
 
 import itertools
@@ -20,18 +21,24 @@ from audiobayes.models.networks.speech import initial_weights, listen
 
 
 def main(
-    data: Path, checkpoint: Path, output: Path = SHIPPED, steps: int = 9500, learning_rate: float = 2e-3, seed: int = 0
+    data: Path,
+    checkpoint: Path,
+    output: Path = SHIPPED,
+    steps: int = 9500,
+    learning_rate: float = 2e-3,
+    seed: int = 0,
+    start: Path | None = None,
 ) -> None:
     material, held_out = read_material(data)
     examples = np.array(list(itertools.islice(mixtures(np.random.default_rng(0), held_out, SECONDS, RATE), 100)))
     validate = jax.jit(
         lambda weights, examples: jax.lax.map(lambda each: scores(listen, RATE, weights, each), examples)
     )
-    start = Progress.start(initial_weights(np.random.default_rng(seed)))
+    first = Progress.start(SpeechPrior.load(start).weights if start else initial_weights(np.random.default_rng(seed)))
     if checkpoint.exists():
-        start = pickle.loads(checkpoint.read_bytes())
+        first = pickle.loads(checkpoint.read_bytes())
     recent = []
-    for progress, loss in train(listen, material, start, steps, learning_rate, seed, precision=jnp.bfloat16):
+    for progress, loss in train(listen, material, first, steps, learning_rate, seed, precision=jnp.bfloat16):
         recent.append(loss)
         if progress.step % 250 == 0 or progress.step == steps:
             checkpoint.with_suffix(".partial").write_bytes(pickle.dumps(jax.device_get(progress)))

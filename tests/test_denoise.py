@@ -161,7 +161,7 @@ def test_bad_settings_name_their_cause(options, cause):
 
 
 def test_a_prior_learned_from_recordings_is_saved_loaded_and_used(tmp_path, result):
-    prior = audiobayes.learn_speech_prior([audiobayes.examples.talker(2)], RATE, steps=25)
+    prior = audiobayes.learn_speech_prior([audiobayes.examples.talker(2)], RATE, noises=[SCENE.noise], steps=12)
     prior.save(tmp_path / "prior.npz")
     speech = denoise(SCENE.mixture, RATE, prior=audiobayes.SpeechPrior.load(tmp_path / "prior.npz")).speech
     assert 1 < gain(speech) < gain(result.speech)

@@ -12,6 +12,7 @@ from audiobayes import denoise, examples, load, pipeline, separate
 from audiobayes.audio import blocks
 from audiobayes.audio.metrics import si_sdr
 from audiobayes.cli.jobs import DenoisingJob, SeparationJob
+from audiobayes.denoising.recipes import Denoising
 from audiobayes.separation import blind, known_filters, matching
 
 RATE = 16_000
@@ -81,6 +82,15 @@ def test_the_noise_floor_holds_through_a_block_without_speech(speech_first):
     output = denoise(speech + scene.noise, RATE).speech
     floors = [decibels(output[start:][pause], scene.noise[start:][pause]) for start in (0, 6 * RATE)]
     assert max(floors) < -20
+
+
+def test_a_fit_that_would_take_too_much_memory_is_refused_at_once(monkeypatch):
+    monkeypatch.undo()
+    with pytest.raises(ValueError, match="limit of 4 GB"):
+        separate(np.ones((8 * RATE, 8), np.float32), RATE, filters=np.ones((32, 20 * RATE, 8), np.float32))
+    task = Denoising(48_000)
+    assert max(len(choices[0].taken) for choices in task.groups(np.random.default_rng(0).normal(size=(99, 32)))) == 11
+    assert task.blocks(8 * 48_000, 32)[0].length <= 6 * 48_000
 
 
 def test_speech_spans_count_from_the_start_of_the_recording():

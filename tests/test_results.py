@@ -57,7 +57,8 @@ def test_posterior_is_in_seconds_and_hertz_and_arviz_reads_it(denoised):
     assert draws.dims == ("chain", "draw", "bin")
     np.testing.assert_allclose(draws["time"], [0.3, 0.9], atol=0.01)
     np.testing.assert_allclose(draws["frequency"], [500, 3500], atol=20)
-    assert len(arviz.summary(tree, var_names="impulse")) == 2
+    assert len(arviz.summary(tree)) == 2
+    np.testing.assert_allclose(np.log(tree["posterior"]["impulse"]), draws, atol=1e-5)
     for name in ("log_impulse", "sd", "acceptance", "r_hat", "ess"):
         ax = plots.posterior_map(tree, name, new_axes())
         assert (ax.get_xlabel(), ax.get_ylabel()) == ("Time (s)", "Frequency (Hz)")

@@ -9,10 +9,10 @@ from jaxtyping import Array
 from numpy.typing import ArrayLike
 
 from audiobayes.inference.diagnostics.checks import log_evidence
-from audiobayes.inference.diagnostics.export import Axes, by_draw, check_request, check_size, pick, tree_of
+from audiobayes.inference.diagnostics.export import Axes, check_request, check_size, pick, tree_of
 from audiobayes.inference.diagnostics.factors import aligned
 from audiobayes.inference.driver import Fit
-from audiobayes.inference.impulses.posterior import ImpulsePosterior, impulse_posterior
+from audiobayes.inference.impulses.posterior import ImpulsePosterior, impulse_draws, impulse_posterior
 from audiobayes.inference.markov.block import Turn
 from audiobayes.inference.markov.collapsed import Integrated
 from audiobayes.inference.markov.hamiltonian import Hamiltonian
@@ -66,10 +66,10 @@ def full_bayes(
         coordinates = {
             f"bin_{key}" if key in drawn.coords else key: each for key, each in grid.coordinates(places).items()
         }
-        own = by_draw(coordinates, log_impulse=np.log(impulses), **{name.replace("/", "_"): impulses})
+        own = impulse_draws(name, coordinates, np.log(impulses))
         tree["posterior"] = drawn.merge(own)
     if log_likelihood:
-        terms = ("chain", "draw", "impulse"), evidence[:, :, *np.nonzero(heard)]
+        terms = ("chain", "draw", "cell"), evidence[:, :, *np.nonzero(heard)]
         tree["log_likelihood"] = Dataset({"bins": terms}, {"chain": drawn.chain, "draw": drawn.draw})
     return tree
 

@@ -92,7 +92,7 @@ class ImpulsePosterior(Posterior):
         kept = jax.device_get(run_chains(proposal, select(target, *places), np.uint32(seed), chains, draws, True))
         logs, accepted, coordinates = kept.log_impulse[:, :, 0], kept.accepted[:, :, 0], grid.coordinates(places)
         groups = {
-            "posterior": by_draw(coordinates, log_impulse=logs, **{name.replace("/", "_"): np.exp(logs)}),
+            "posterior": impulse_draws(name, coordinates, logs),
             "sample_stats": by_draw(coordinates, accepted=accepted, acceptance=accepted.mean(-1)),
             "observed_data": observed_data(self.program, self.params, axes),
             "maps": maps,
@@ -109,6 +109,12 @@ class ImpulsePosterior(Posterior):
 
     def restored(self, arrays: dict[str, Any]) -> Any:
         return self.state._replace(nodes=Nodes(**arrays))
+
+
+def impulse_draws(name: str, coordinates: dict[str, Any], logs: np.ndarray) -> "Dataset":
+    """ArviZ judges the logarithm, since an impulse may have no mean. The values go with it as a coordinate."""
+    draws = by_draw(coordinates, log_impulse=logs)
+    return draws.assign_coords({name.replace("/", "_"): np.exp(draws["log_impulse"].variable)})
 
 
 def draw_impulses(key: PRNGKeyArray, sampler: Sampler) -> Array:
