@@ -65,7 +65,7 @@ def denoising() -> tuple[np.ndarray, float]:
 
 
 def separating() -> tuple[np.ndarray, float]:
-    scene, engine = convolutive_mixture(3, seconds=12), ExpectationPropagation(tolerance=0)
+    scene, engine = convolutive_mixture(3, seconds=12), ExpectationPropagation(tolerance=0, coloured=True)
     fitted = audiobayes.separate(scene.mixture, scene.rate, filters=scene.filters).fit
     sources, frequencies, frames = bins = fitted.state.posterior.mean[0].shape[1:]
     period, rank = frequencies * frames, fitted.params["sources/atoms"].shape[-1]

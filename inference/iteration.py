@@ -51,7 +51,7 @@ def iterate(
                 e_step, m_step, program, loop, min(length, iterations + 1 - count), may_settle
             )
             taken, figures, done = int(loop.taken) - count, jax.device_get(figures), bool(done)
-            length = int(np.clip(taken * BURST_SECONDS / (time.perf_counter() - started), 2, BURST))
+            length = int(np.clip(taken * BURST_SECONDS / (time.perf_counter() - started), 1, BURST))
             bursts.append({name: values[:taken] for name, values in figures.items()})
             count += taken
             progress.update(taken)
@@ -84,7 +84,7 @@ def _advance(e_step: EStep, m_step: MStep, program: Program, first: Loop, length
         history = {name: history[name].at[old.taken - first.taken].set(figures[name]) for name in history}
         pairs = zip(_watched(e_step, params, state), _watched(e_step, old.params, old.state), strict=True)
         steps = [(new - before) / (jnp.abs(before) + jnp.abs(before).mean() + 1e-30) for new, before in pairs]
-        cosines = jnp.array([_cosine(step, last, size) for step, last in zip(steps, old.steps, strict=True)])
+        cosines = jnp.array([_cosine(step, last, program.size) for step, last in zip(steps, old.steps, strict=True)])
         objectives = jnp.append(old.objectives[1:], figures["objective"])
         agreement = jnp.where(old.taken > 1, MEMORY * old.agreement + (1 - MEMORY) * cosines, 1)
         return Loop(old.taken + 1, params, memory, state, objectives, steps, agreement), history
@@ -93,10 +93,9 @@ def _advance(e_step: EStep, m_step: MStep, program: Program, first: Loop, length
         if e_step.is_random:
             settled = jnp.all(loop.agreement < AGREEMENT) & (loop.taken > 0)
         else:
-            settled = jnp.all(jnp.abs(jnp.diff(loop.objectives)) <= TOLERANCE * size)
+            settled = jnp.all(jnp.abs(jnp.diff(loop.objectives)) <= TOLERANCE * program.size)
         return e_step.converged(loop.state) | (may_settle & settled)
 
-    size = max(1, sum(np.prod(program.outline[name]["value"].shape, dtype=int) for name in program.observed))
     step = jax.jit(functools.partial(e_step.step, program))  # so that it is traced once
     history = {name: jnp.zeros(BURST) for name in step.eval_shape(first.params, first.state)[1]}
     last, history = jax.lax.while_loop(

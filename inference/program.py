@@ -1,6 +1,7 @@
 """A NumPyro model bound to its arguments: the only place that engines get priors and variances from."""
 
 import functools
+import math
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -93,6 +94,11 @@ class Program:
     def sampled(self) -> tuple[str, ...]:
         """Every site with a density, factors too."""
         return tuple(name for name, site in self.outline.items() if site["type"] == "sample")
+
+    @property
+    def size(self) -> int:
+        """How many numbers are observed, or 1."""
+        return max(1, sum(math.prod(self.outline[name]["value"].shape) for name in self.observed))
 
     def readers(self, names: Collection[str]) -> tuple[str, ...]:
         """The sites whose density involves any of these."""

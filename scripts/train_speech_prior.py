@@ -27,6 +27,7 @@ def main(
     steps: int = 9500,
     learning_rate: float = 2e-3,
     seed: int = 0,
+    wide: int = 1,
     start: Path | None = None,
 ) -> None:
     material, held_out = read_material(data)
@@ -38,7 +39,7 @@ def main(
     if checkpoint.exists():
         first = pickle.loads(checkpoint.read_bytes())
     recent = []
-    for progress, loss in train(listen, material, first, steps, learning_rate, seed, precision=jnp.bfloat16):
+    for progress, loss in train(listen, material, first, steps, learning_rate, seed, wide=wide, precision=jnp.bfloat16):
         recent.append(loss)
         if progress.step % 250 == 0 or progress.step == steps:
             checkpoint.with_suffix(".partial").write_bytes(pickle.dumps(jax.device_get(progress)))

@@ -92,6 +92,7 @@ def never_falls(objective):
 @pytest.mark.parametrize(
     ("name", "engine"), [*zip(IMPULSE_MODELS, ENGINES[::-1] * 2, strict=False), ("arc", ENGINES[1])]
 )
+@pytest.mark.thorough
 def test_impulse_models(name, engine):
     done = fit(IMPULSE_MODELS[name][0], drawn_clip(name), e_step=engine, iterations=15)
     assert gain_from_learning(done, IMPULSE_MODELS[name][0], drawn_clip(name)) > 5
@@ -211,6 +212,7 @@ def test_a_non_linear_mixture_is_refused(where, method):
         separate(clipped, models.gaussian_sources, method)
 
 
+@pytest.mark.thorough
 def test_a_non_linear_mixture_goes_to_the_general_engine_when_no_method_is_named():
     def saturated(mixture, filters, transforms):
         (shape,) = coefficient_shapes(len(mixture), filters, transforms)

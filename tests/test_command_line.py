@@ -155,6 +155,7 @@ def test_ctrl_c_leaves_no_file_and_compilations_are_cached(tmp_path):
     assert not contents(tmp_path / "out")
 
 
+@pytest.mark.thorough
 def test_a_cluster_that_loses_a_worker_gives_the_same_files(run):
     distributed = pytest.importorskip("distributed")
     Path("in").mkdir()

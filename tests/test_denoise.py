@@ -57,6 +57,7 @@ def test_output_scales_with_the_input(method, scale):
     assert decibels(scaled / scale - plain, plain) < -50
 
 
+@pytest.mark.thorough
 def test_metropolis_scores_as_quadrature_does_and_repeats_with_its_seed():
     sampled, again = (denoise(SCENE.mixture, RATE, method="arc", e_step=MetropolisHastings()).speech for _ in range(2))
     np.testing.assert_array_equal(sampled, again)
@@ -160,6 +161,7 @@ def test_bad_settings_name_their_cause(options, cause):
         denoise(SCENE.mixture, RATE, **options)
 
 
+@pytest.mark.thorough
 def test_a_prior_learned_from_recordings_is_saved_loaded_and_used(tmp_path, result):
     prior = audiobayes.learn_speech_prior([audiobayes.examples.talker(2)], RATE, noises=[SCENE.noise], steps=12)
     prior.save(tmp_path / "prior.npz")

@@ -1,6 +1,7 @@
 """Ordinary edits of a model, through every engine: each fit is right for the model as written, or is refused."""
 
 import functools
+import itertools
 from types import SimpleNamespace
 
 import jax
@@ -162,8 +163,15 @@ def reference(name):
     return shortfall
 
 
-@pytest.mark.parametrize("engine", [*FAST, *GENERAL])
-@pytest.mark.parametrize("name", EDITS)
+def table():
+    """Every edit by every engine. Each cell is a compilation, so the usual run takes the slower engines in rotation."""
+    slower = ["Metropolis", "NUTS", "mean-field", "SVI"]
+    for (row, name), engine in itertools.product(enumerate(EDITS), [*FAST, *GENERAL]):
+        is_usual = engine not in slower or (name in OTHERS and engine in FAST) or slower.index(engine) == row % 8
+        yield pytest.param(name, engine, marks=() if is_usual else pytest.mark.thorough)
+
+
+@pytest.mark.parametrize(("name", "engine"), list(table()))
 def test_a_fit_ends_at_the_top_of_the_integrated_density_or_is_refused(name, engine):
     run = functools.partial(inference.fit, model, EDITS[name], X, e_step=(FAST | GENERAL)[engine])
     if name in OTHERS and engine in FAST:

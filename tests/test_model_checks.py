@@ -78,6 +78,7 @@ def test_mean_field_is_a_tight_bound_and_its_guide_is_numpyros():
     assert -loss == pytest.approx(fitted.objective[-1], abs=0.15)
 
 
+@pytest.mark.thorough
 def test_full_bayes_matches_integration_over_the_noise_scale():
     prior = distributions.LogNormal(0.0, 0.7)
 

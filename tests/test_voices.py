@@ -58,8 +58,9 @@ def test_mono_holds_both_tracks_of_an_interview_and_speech_that_only_the_second_
 def test_one_microphone_gives_the_priors_own_answer_and_two_give_more():
     own = audiobayes.SpeechPrior.load()(SCENE.mixture[:, 0], RATE)
     assert si_sdr(denoise(SCENE.mixture[:, 0], RATE).speech, own) > 28
-    truth = SCENE.speech[:, 0]
-    assert si_sdr(denoise(SCENE.mixture, RATE).speech[:, 0], truth) > si_sdr(own, truth) + 1
+    truth, from_one_side = SCENE.speech[:, 0], np.c_[SCENE.noise[:, 0], np.roll(SCENE.noise[:, 0], 5)]
+    assert si_sdr(denoise(SCENE.mixture, RATE).speech[:, 0], truth) > si_sdr(own, truth)
+    assert si_sdr(denoise(SCENE.speech + from_one_side, RATE).speech[:, 0], truth) > si_sdr(own, truth) + 3
 
 
 def subtraction(channel, rate):

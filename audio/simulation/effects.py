@@ -51,6 +51,18 @@ def colour(
     return fft.irfft(fft.rfft(signal) * gains, len(signal))
 
 
+def widen(rng: np.random.Generator, signal: Signal, rate: int, top: float) -> Signal:
+    """Fill some of the band above `top` hertz with shifted or mirrored copies of the octave below it."""
+    spectrum, edge = fft.rfft(signal), int(top * len(signal) / rate)
+    octave, start = spectrum[edge // 2 : edge].copy(), edge + int(rng.integers(edge // 3))
+    for place in range(start, len(spectrum) - len(octave), len(octave)):
+        copy = octave if rng.random() < 0.5 else octave[::-1].conj()
+        spectrum[place : place + len(octave)] = (
+            copy * 10 ** rng.uniform(-0.9, 0) * (place == start or rng.random() < 0.6)
+        )
+    return fft.irfft(spectrum, len(signal))
+
+
 def random_room(rng: np.random.Generator, rate: int, rt60: float) -> Signal:
     """A direct path, a few echoes and a tail that dies faster at high frequencies than at low ones."""
     seconds = np.arange(fft.next_fast_len(int(0.8 * rt60 * rate), real=True), dtype=np.float32) / rate

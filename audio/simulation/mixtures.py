@@ -52,10 +52,12 @@ def mixtures(rng: np.random.Generator, material: Material, seconds: float, rate:
 
 def _voice(rng: np.random.Generator, material: Material, samples: int, rate: int) -> Voice:
     speed = np.exp(rng.normal(0, 0.07)) if rng.random() < 0.95 else log_uniform(rng, 0.75, 1.7)
-    # Mostly from recordings that fill the band, or the network would learn that its top is never speech.
+    # The speech must mostly fill the band, or the network would learn that its top is never speech.
     wide = [group for group in material.speech if group[1][0].rate > rate / 2]
-    speech = wide if wide and rng.random() < 0.9 else material.speech
-    dry = unit_power(effects.excerpt(rng, _pick(rng, speech), samples, rate, speed))
+    speech = wide if wide and rng.random() < 0.45 else material.speech
+    dry = unit_power(effects.excerpt(rng, sound := _pick(rng, speech), samples, rate, speed))
+    if sound.rate < rate / 2 and rng.random() < 0.85:
+        dry = effects.widen(rng, dry, rate, sound.rate / 2 * speed)
     if is_sung := rng.random() < 0.08:
         dry = sing(rng, dry, rate)
     dry = unit_power(colour(rng, dry, rate, rng.uniform(0, 3), rng.uniform(-1.5, 1.5)))

@@ -44,12 +44,13 @@ def train(
     learning_rate: float,
     seed: int = 0,
     batch: int = 8,
+    wide: int = 1,
     precision: Any = jnp.float32,
 ) -> Iterator[tuple[Progress, float]]:
     """Yield after each step, with its loss. The learning rate rises, holds, and falls over the last two thirds."""
     rng = np.random.default_rng([seed, progress.step])
-    rates = [RATE] * (batch - 1)
-    rates += [WIDE_RATE if any(sound.rate > RATE for _, group in material.speech for sound in group) else RATE]
+    is_wide = any(sound.rate > RATE for _, group in material.speech for sound in group)
+    rates = [RATE] * (batch - wide) + [WIDE_RATE if is_wide else RATE] * wide
     examples = {rate: mixtures(rng, material, SECONDS, rate) for rate in set(rates)}
     weights, memory, _ = progress
     for step in range(progress.step, steps):

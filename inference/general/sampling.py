@@ -18,6 +18,8 @@ from audiobayes.inference.readings import probe
 from audiobayes.inference.tracing.sites import Site, site_weight, unwrap
 from audiobayes.models.distributions.complex_gaussian import ComplexGaussian, DiagonalisedGaussian
 
+MOST_DRAWS, DRAWS_BY_ROOT = 256, 4000  # the second over the root of the number of observed values
+
 
 class Sampled(NamedTuple):
     draws: Values  # each with the draws along its first axis
@@ -27,7 +29,7 @@ class Sampled(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class SamplingEStep(EStep):
-    """Each iteration keeps `draws`, and the first also makes `warm_up` that it throws away.
+    """Each iteration keeps `draws`, or more on little data, and the first throws `warm_up` away.
 
     A new engine writes `begin` and `transition`. The recorded objective is the mean log joint density.
     """
@@ -54,6 +56,8 @@ class SamplingEStep(EStep):
     def prepare(self, program: Program, params: Values) -> Self:
         if self.draws < 1 or self.warm_up < 0:
             raise ValueError(f"give 1 draw or more and a warm-up of 0 or more, not {self.draws} and {self.warm_up}")
+        # On little data, draws are cheap, and their noise would hide the slow steps that EM takes near the top.
+        self = replace(self, draws=max(self.draws, min(MOST_DRAWS, round(DRAWS_BY_ROOT / program.size**0.5))))
         covered = dict.fromkeys((*program.latents, *program.readers(program.latents)))
         for name in covered.keys() & program.observed:
             site, law = program.outline[name], unwrap(program.outline[name])

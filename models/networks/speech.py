@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Complex, Float
 
 from audiobayes.audio.arrays import add_up
-from audiobayes.models.networks.features import FEATURES, FINE_BINS, ROWS, features, neighbours, to_bins
+from audiobayes.models.networks.features import CHUNK, FEATURES, FINE_BINS, ROWS, features, neighbours, to_bins
 from audiobayes.models.networks.layers import Weights, dense, normalise, shift
 
 type Bins = Float[Array, "frames bins"]
@@ -23,7 +23,6 @@ WIDTH, SUMMARY, KEY = 96, 16, 32
 DILATIONS = (1, 2, 4, 8, 1, 2, 4, 12)
 ATTENDING = (2, 4, 6)  # these blocks attend to their own stretch and to the one on each side
 STRETCH = 64  # steps of 32 ms
-FRAME_MULTIPLE = STRETCH * PATCH_FRAMES
 TAPS = 9
 
 
@@ -57,7 +56,7 @@ def initial_weights(rng: np.random.Generator) -> Weights:
 
 def listen(weights: Weights, spectrum: Complex[Array, "frames bins"], heard: Bool[Array, " frames"]) -> Guess:
     """Frames that are not `heard`, such as padding and digital silence, influence nothing."""
-    (frames, bins), padding = spectrum.shape, (0, -len(spectrum) % FRAME_MULTIPLE)
+    (frames, bins), padding = spectrum.shape, (0, -len(spectrum) % CHUNK)
     spectrum, heard = (
         jnp.pad(spectrum.astype(jnp.complex64 if jnp.iscomplexobj(spectrum) else jnp.float32), (padding, (0, 0))),
         jnp.pad(heard, padding),
@@ -113,12 +112,14 @@ def _attend(weights: Weights, block: int, hidden: Array, present: Bool[Array, " 
             return stretches.reshape(len(stretches), 1, -1, stretches.shape[-1])
         return jnp.concatenate([shift(stretches, steps, 1) for steps in (1, 0, -1)], axis=2)
 
-    asked = dense(hidden, weights[f"ask{block}"]).swapaxes(0, 1).reshape(PATCHES, -1, STRETCH, 3 * KEY)
+    padding = 0, -len(present) % STRETCH
+    asked = jnp.pad(dense(hidden, weights[f"ask{block}"]).swapaxes(0, 1), ((0, 0), padding, (0, 0)))
+    asked, present = asked.reshape(PATCHES, -1, STRETCH, 3 * KEY), jnp.pad(present, padding)
     queries, keys, values = jnp.split(asked, 3, axis=-1)
     keys, values, allowed = around(keys), around(values), around(present.reshape(1, -1, STRETCH, 1))
     queries = queries.reshape(*keys.shape[:2], -1, KEY)
     answers = jax.nn.softmax(jnp.where(allowed.mT, queries @ keys.mT / 3, -1e9)) @ values
-    return dense(answers.reshape(PATCHES, -1, KEY).swapaxes(0, 1), weights[f"answer{block}"])
+    return dense(answers.reshape(PATCHES, -1, KEY)[:, : len(hidden)].swapaxes(0, 1), weights[f"answer{block}"])
 
 
 def _read(hidden: Float[Array, "steps patches width"], matrix: Array) -> Float[Array, "outputs frames rows"]:
