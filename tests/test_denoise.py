@@ -133,6 +133,12 @@ def test_one_channel_at_other_rates(rate):
     assert speech.shape == (3 * rate,) and gain(speech, scene) > 2.5
 
 
+@pytest.mark.parametrize("rate", [16_000, 96_000])
+def test_clean_speech_is_not_taken_for_an_impulse(rate):
+    speech = noisy_scene(1, rate=rate, seconds=3).speech[:, 0]
+    assert si_sdr(denoise(speech, rate).speech, speech) > 25
+
+
 def test_speech_above_8_kilohertz_is_kept():
     speech = noisy_scene(1, rate=96_000, seconds=3).speech[:, 0]
     hiss = signal.sosfilt(signal.butter(8, 4000, "highpass", fs=96_000, output="sos"), speech)

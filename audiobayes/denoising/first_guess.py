@@ -119,6 +119,8 @@ def _measure(spectrum: Spectrum, opinion: Opinion, allowed: Array, trust: float,
     else:
         shape = opinion.confidence[..., 0]  # a Student's t is wider than a Gaussian of the same scale
         variance, doubt = opinion.variance[..., 0] * (1 + 1.5 / shape), LONE_DOUBT * jax.lax.rsqrt(shape)
+        # Where all is speech, the network's loss says nothing of the variance. Too little would call for an impulse.
+        variance = jnp.maximum(variance, share * power)
     variance += 1e-10 * (1 + variance.mean())
     offset = own_answer * (speech - law.source_mean(0, spectrum, lambda function: function(law)))
     fields = {"basis": basis, "speech_gains": gains, "speech_power": variance * speech_power}
